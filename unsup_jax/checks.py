@@ -2,10 +2,11 @@
 
 import math
 import operator
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import psutil
 
@@ -44,6 +45,40 @@ def as_matrix(values: Any, name: str = "x", *, columns: int | None = None) -> An
     return matrix
 
 
+def as_indices(values: Any, name: str, count: int | None = None, axes: Sequence[str] = ()) -> Any:
+    """`values` as int32 indices below `count`. A message names a wrong one's place by `axes`.
+
+    A wrong one that is traced becomes `count`, so that a gather with `mode="fill"` gives NaN.
+    """
+    traced = isinstance(values, jax.core.Tracer)
+    values = values if traced else np.asarray(values)
+    count = np.iinfo(np.int32).max if count is None else count
+    if values.dtype.kind not in "iuf":
+        raise ValueError(f"{name} must be whole-number indices, but are of type {values.dtype}")
+    if traced:
+        indices = values.astype(jnp.int32)
+        return jnp.where((indices == values) & (indices >= 0) & (indices < count), indices, count)
+    valid = (values >= 0) & (values < count)
+    if values.dtype.kind == "f":
+        valid &= values == values.round()
+    if not valid.all():
+        index, place = first_fault(valid, axes)
+        fault = (
+            "not a whole-number index"
+            if 0 <= values[index] < count
+            else f"outside 0 to {count - 1}"
+        )
+        raise ValueError(f"{name} holds the index {values[index]}{place}, {fault}")
+    return values.astype(np.int32, copy=False)
+
+
+def first_fault(valid: Any, axes: Sequence[str]) -> tuple[tuple[Any, ...], str]:
+    """The index of the first False in `valid`, and its place in words: " at row 3, column 1"."""
+    index = np.unravel_index(np.argmin(valid), np.shape(valid))
+    place = ", ".join(f"{axis} {i}" for axis, i in zip(axes, index, strict=False))
+    return index, place and f" at {place}"
+
+
 def require_finite(values: Any, name: str = "x") -> None:
     """Refuse NaN and infinity, naming the first. It costs a pass over the data."""
     if isinstance(values, jax.core.Tracer):
@@ -51,11 +86,8 @@ def require_finite(values: Any, name: str = "x") -> None:
     array = np.atleast_1d(values)
     finite = np.isfinite(array)
     if not finite.all():
-        index = np.unravel_index(finite.argmin(), array.shape)
-        place = ", ".join(f"{axis} {i}" for axis, i in zip(("row", "column"), index, strict=False))
-        raise ValueError(
-            f"{name} holds {'NaN' if np.isnan(array[index]) else 'infinity'} at {place}"
-        )
+        index, place = first_fault(finite, ("row", "column"))
+        raise ValueError(f"{name} holds {'NaN' if np.isnan(array[index]) else 'infinity'}{place}")
 
 
 def require_count(value: Any, name: str, *, least: int = 1) -> int:

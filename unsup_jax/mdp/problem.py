@@ -14,6 +14,7 @@ from unsup_jax import checks
 from unsup_jax.record import Record
 
 SUM_TOLERANCE = 1e-5  # allows for float32's rounding
+AXES = "state", "action"
 
 
 class MDP(Record, saved_as="mdp.MDP"):
@@ -66,7 +67,7 @@ def checked(mdp: MDP) -> MDP:
 
     successors = mdp.successors
     if successors is not None:
-        successors = as_indices(successors, "successors", shape[0])
+        successors = checks.as_indices(successors, "successors", shape[0], AXES)
         if successors.shape != shape:
             raise ValueError(f"successors must have shape {shape}, not {successors.shape}")
 
@@ -79,7 +80,7 @@ def checked_policy(mdp: MDP, policy: Any) -> Any:
     """A policy as one action for each state, or as each action's probability in each state."""
     policy = checks.as_numbers(policy, "policy")
     if policy.shape == (mdp.num_states,):
-        return as_indices(policy, "policy", mdp.num_actions)
+        return checks.as_indices(policy * 1, "policy", mdp.num_actions, AXES)  # True is action 1
     if policy.shape == (mdp.num_states, mdp.num_actions):
         return _normalized(_as_floats(policy, "policy"), "the policy's probabilities")
     raise ValueError(
@@ -94,7 +95,7 @@ def checked_start(mdp: MDP, start: Any) -> Any:
         return inner / inner.sum()
     start = checks.as_numbers(start, "start")
     if start.ndim == 0:
-        start = as_indices(start, "start", mdp.num_states) == np.arange(mdp.num_states)
+        start = checks.as_indices(start, "start", mdp.num_states) == np.arange(mdp.num_states)
     if start.shape != (mdp.num_states,):
         raise ValueError(f"start must be a state or {mdp.num_states} probabilities: {start.shape}")
     return _normalized(_as_floats(start, "start"), "the start's probabilities")
@@ -112,22 +113,6 @@ def checked_gamma(gamma: Any) -> Any:
     return gamma
 
 
-def as_indices(values: Any, name: str, count: int) -> Any:
-    """Whole numbers below `count`. A traced one outside that range becomes `count`."""
-    values = checks.as_numbers(values, name)
-    valid = (values >= 0) & (values < count)
-    if values.dtype.kind == "f":
-        valid &= values == values.round()
-    if isinstance(values, jax.core.Tracer):
-        return jnp.where(valid, values.astype(jnp.int32), count)
-    if not valid.all():
-        index = _first(~valid)
-        raise ValueError(
-            f"{name} must be from 0 to {count - 1}, but is {values[index]}{_at(index[:2])}"
-        )
-    return values.astype(np.int32, copy=False)
-
-
 def _as_floats(values: Any, name: str) -> Any:
     values = checks.as_numbers(values, name)
     if isinstance(values, jax.core.Tracer):
@@ -138,12 +123,12 @@ def _as_floats(values: Any, name: str) -> Any:
 def _as_mask(terminal: Any, states: int) -> Any:
     terminal = checks.as_numbers([] if terminal is None else terminal, "terminal")
     if terminal.shape == (states,):
-        return as_indices(terminal, "a terminal mask", 2) == 1
+        return checks.as_indices(terminal * 1, "a terminal mask", 2, AXES) == 1
     if terminal.dtype == bool or terminal.ndim != 1:
         raise ValueError(f"terminal must be {states} booleans or a shorter list of states")
     if isinstance(terminal, jax.core.Tracer):
         return jnp.isin(np.arange(states), terminal)
-    return np.isin(np.arange(states), as_indices(terminal, "terminal", states))
+    return np.isin(np.arange(states), checks.as_indices(terminal, "terminal", states))
 
 
 def _normalized(chances: Any, name: str, unused: Any = np.False_) -> Any:
@@ -155,18 +140,9 @@ def _normalized(chances: Any, name: str, unused: Any = np.False_) -> Any:
         otherwise = jnp.where(unused, 0, jnp.nan)
         return jnp.where(valid[..., None], chances / totals[..., None], otherwise[..., None])
     if not (valid | unused).all():
-        index = _first(~(valid | unused))
+        index, place = checks.first_fault(valid | unused, AXES)
         fault = f"hold {least[index]:g}" if least[index] < 0 else f"sum to {totals[index]:.7g}"
-        raise ValueError(f"{name}{_at(index)} must be at least 0 and sum to 1, but {fault}")
+        raise ValueError(f"{name}{place} must be at least 0 and sum to 1, but {fault}")
     totals = np.where(valid, totals, 1)
     exact = np.allclose(totals, 1, rtol=0, atol=4 * np.finfo(float).eps)
     return chances if exact else chances / totals[..., None]
-
-
-def _first(mask: np.ndarray) -> tuple[Any, ...]:
-    return np.unravel_index(np.argmax(mask), np.shape(mask))
-
-
-def _at(index: tuple[Any, ...]) -> str:
-    places = [f"{axis} {i}" for axis, i in zip(("state", "action"), index, strict=False)]
-    return " in " + ", ".join(places) if places else ""
