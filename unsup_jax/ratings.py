@@ -5,10 +5,10 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from unsup_jax import checks
-from unsup_jax.ranking import Seen, as_indices
+from unsup_jax import checks, tiling
+from unsup_jax.ranking import Seen
 from unsup_jax.record import Record, static
-from unsup_jax.tiling import Tiles, lay_out, order_by
+from unsup_jax.tiling import Tiles
 
 _BYTES_PER_ROW = 64  # that laying out one user or item takes
 
@@ -23,7 +23,7 @@ class Ratings(Record):
     items: Any  # (ratings,)
     values: Any  # (ratings,)
     times: Any  # (ratings,) or None
-    seen: Seen
+    seen: Any  # a `Seen`
     by_user: Tiles
     by_item: Tiles
     shape: tuple[int, int] = static()  # (users, items), counting those without ratings
@@ -51,13 +51,13 @@ class Ratings(Record):
         if len(limits) != 2:
             raise ValueError(f"shape must be (users, items), but is {shape}")
         columns = {
-            "users": as_indices(users, "users", limits[0]),
-            "items": as_indices(items, "items", limits[1]),
+            "users": checks.as_indices(users, "users", limits[0]),
+            "items": checks.as_indices(items, "items", limits[1]),
             "values": np.ones(np.shape(users)) if values is None else values,
         }
         if times is not None:
             dated = np.asarray(times).dtype.kind == "M"
-            columns["times"] = (times - np.min(times)) / np.timedelta64(1, "s") if dated else times
+            columns["times"] = _seconds(np.asarray(times)) if dated else times
         columns = {name: checks.as_numbers(column, name) for name, column in columns.items()}
         _require_parallel(columns)
         users, items = columns["users"], columns["items"]
@@ -90,25 +90,25 @@ class Ratings(Record):
     def _laid_out(
         cls, shape: tuple[int, int], users: Any, items: Any, values: Any, times: Any = None
     ) -> Self:
-        by_item = order_by(items)
-        by_user = by_item[order_by(users[by_item])]
+        by_user, by_item = tiling.order_pairs(users, items)
         counts, seen = np.bincount(users, minlength=shape[0]), items[by_user]
         starts = np.append(0, counts.cumsum()).astype(np.int32)
         # Each user's items are now in order, so a pair that is rated twice lies side by side.
         repeats = np.flatnonzero(seen[1:] == seen[:-1])
         if (users[by_user[repeats]] == users[by_user[repeats + 1]]).any():
-            kept = _last_of_each_pair(users.astype(np.int64) * shape[1] + items, times)
+            kept = last_of_each_pair(users, items, times)
             return cls._laid_out(
                 shape, *jax.tree.map(lambda c: c[kept], (users, items, values, times))
             )
+        item_counts = np.bincount(items, minlength=shape[1])
         return cls(
-            users,
-            items,
+            users.copy(),
+            items.copy(),
             values.astype(jax.dtypes.canonicalize_dtype(float)),
             None if times is None else times.astype(np.float64),
             Seen(starts, seen),
-            lay_out(by_user, counts),
-            lay_out(by_item, np.bincount(items, minlength=shape[1])),
+            tiling.fill(tiling.pack(counts), by_user, counts),
+            tiling.fill(tiling.pack(item_counts), by_item, item_counts),
             shape,
         )
 
@@ -125,6 +125,13 @@ def as_ratings(ratings: Any) -> Ratings:
     )
 
 
+def last_of_each_pair(users: np.ndarray, items: np.ndarray, times: np.ndarray | None) -> np.ndarray:
+    """The positions, ascending, of each pair's latest rating, or of its last among equals."""
+    pairs = users.astype(np.int64) << 32 | items
+    order = np.lexsort([pairs] if times is None else [times, pairs])
+    return np.sort(order[np.diff(pairs[order], append=-1) != 0])
+
+
 def _require_parallel(columns: dict[str, np.ndarray]) -> None:
     shapes = {column.shape for column in columns.values()}
     if len(shapes) > 1 or columns["users"].ndim != 1:
@@ -136,6 +143,5 @@ def _require_parallel(columns: dict[str, np.ndarray]) -> None:
         checks.require_finite(column, name)
 
 
-def _last_of_each_pair(pairs: np.ndarray, times: np.ndarray | None) -> np.ndarray:
-    order = np.lexsort([pairs] if times is None else [times, pairs])
-    return np.sort(order[np.append(np.diff(pairs[order]) != 0, True)])
+def _seconds(dates: np.ndarray) -> np.ndarray:
+    return (dates - np.datetime64(0, "s")) / np.timedelta64(1, "s")

@@ -67,8 +67,9 @@ def test_ratings_cannot_be_built_under_jit():
 @given(st.lists(st.integers(0, 3) | st.integers(0, 6000), min_size=1).filter(any))
 def test_tiles_hold_each_row_once_with_exactly_its_entries(counts):
     rows = np.random.default_rng(0).permutation(np.repeat(np.arange(len(counts)), counts))
-    tiles = tiling.lay_out(tiling.order_by(rows), np.array(counts))
-    real = tiles.entries < len(rows)
+    counts = np.array(counts)
+    tiles = tiling.fill(tiling.pack(counts), tiling.order_by(rows), counts)
+    real = tiles.entries >= 0
     owners = np.take_along_axis(tiles.rows, tiles.owners, 1)[..., None]
     assert sorted(tiles.rows[tiles.rows < len(counts)]) == list(range(len(counts)))
     np.testing.assert_array_equal(np.sort(tiles.entries[real]), np.arange(len(rows)))

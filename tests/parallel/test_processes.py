@@ -59,6 +59,21 @@ def test_each_holds_its_own_rows(results):
     np.testing.assert_allclose(results[0]["sharded"], (X[:400] - 1e9).sum(0), 1e-5)
 
 
+def test_parts_of_the_ratings_give_the_factorisation_of_all_and_nobody_holds_all(results):
+    whole = worker.ratings()
+    for name, expected in worker.factorisations(whole).items():
+        assert results[0][name] == results[1][name]
+        np.testing.assert_allclose(results[0][name], expected, 1e-3, 1e-3, err_msg=name)
+    assert all(result["held"] < 0.9 * len(whole) for result in results)
+
+
+def test_what_shared_ratings_cannot_do_is_refused_in_both(results):
+    for result in results:
+        assert "counts of 0 or more" in result["bad ratings"]
+        assert "outside jit" in result["traced ratings"]
+        assert "model.replace(seen=" in result["lists"]
+
+
 def test_messages_of_any_length_arrive_in_float64(results):
     assert results[0]["gathered"] == np.full(3001, 0.1).sum()
 

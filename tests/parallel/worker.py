@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import sys
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -12,6 +13,7 @@ import psutil
 
 import unsup_jax as uj
 from unsup_jax import parallel
+from unsup_jax.collaborative import shares
 from unsup_jax.io.streams import open_rows
 from unsup_jax.kmeans import large
 
@@ -36,17 +38,48 @@ def answers(rows, **options):
     }
 
 
+def ratings(rows=slice(None)):
+    """Some rows of a shuffled file in which many pairs repeat, and one item is near the end."""
+    random = np.random.default_rng(0)
+    # A symmetric pattern gives both sides one shape to compile.
+    pairs = np.hstack([drawn := random.integers(200, size=(2, 12_000)), drawn[::-1]])
+    users, items = np.hstack([random.permutation(pairs, axis=1), [[200], [200]]])
+    values = 2 + np.sin(users) * np.cos(items) + random.random(len(users))
+    times = np.datetime64("2020-01-01") + random.integers(3, size=len(users))
+    return uj.Ratings.from_arrays(users[rows], items[rows], values[rows], times=times[rows])
+
+
+def factorisations(ratings, **options):
+    """Gibbs draws and implicit ALS, which between them use every statistic of the ratings."""
+    fit = partial(uj.collaborative.fit, jax.random.key(0), ratings, rank=4, steps=3, **options)
+    bayes, implicit = fit(), fit(feedback="implicit")
+    return {"draws": bayes.draws.items, "losses": bayes.history, "factors": implicit.factors.users}
+
+
 def swept(**options):
     return uj.sweep(run, jax.random.key(0), seeds=8, scale=[1.0, 2.0, 3.0], **options).scores(
         "draw"
     )
 
 
-def refusal(x):
+def refusal(function, *arguments, **options):
     try:
-        parallel.Rows(x).split().sum(lambda block, weights: weights.sum())
+        function(*arguments, **options)
     except (ValueError, RuntimeError) as error:
         return str(error)
+
+
+def with_own_ratings():
+    shares._RATINGS_AT_ONCE = 5000
+    own = ratings([np.s_[:7000], np.s_[7000:]][jax.process_index()])
+    negative = own.replace(values=own.values - 9 * jax.process_index())
+    fit = partial(uj.collaborative.fit, jax.random.key(0), feedback="implicit", sharded=True)
+    return factorisations(own, sharded=True) | {
+        "held": len(shares.join(own).values),
+        "bad ratings": refusal(fit, negative),
+        "traced ratings": refusal(jax.jit(fit), own),
+        "lists": refusal(uj.collaborative.recommend, fit(own, rank=4, steps=1), 0),
+    }
 
 
 def everything(folder):
@@ -59,12 +92,14 @@ def everything(folder):
         sharding, np.array(parallel.share(x[:400] - 1e9))
     )
     ends = [end.ip for c in psutil.Process().net_connections() for end in (c.laddr, c.raddr) if end]
+    broken = parallel.Rows(np.append(x, [[np.nan, 0]], axis=0)).split()
+    found |= with_own_ratings()
     return found | {
         "own": [rows.own.start, rows.own.stop],
         "resumed": done[0],
         "sharded": parallel.as_rows(sharded).sum(lambda block, weights: weights @ block),
         "gathered": parallel.gather(np.full(3000 * jax.process_index() + 1, 0.1))[1].sum(),
-        "refusal": refusal(np.append(x, [[np.nan, 0]], axis=0)),
+        "refusal": refusal(broken.sum, lambda block, weights: weights.sum()),
         "addresses": ends,
     }
 

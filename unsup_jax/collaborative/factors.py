@@ -84,7 +84,7 @@ def _cost(
     confidence: Any,
     feedback: Feedback,
 ) -> jax.Array:
-    observed = observe(feedback, ratings.values, typical_count(ratings.values), confidence)
+    observed = observe(feedback, ratings.values, typical_count(ratings), confidence)
     losses = loss(feedback, observed, _scores(factors, ratings))
     users, items = factors.users, factors.items
     unobserved: Any = 0.0

@@ -9,6 +9,8 @@ import numpy as np
 
 from unsup_jax import checks
 from unsup_jax.collaborative.arrays import namespace
+from unsup_jax.collaborative.shares import total
+from unsup_jax.ratings import Ratings
 from unsup_jax.record import Record
 
 Feedback = Literal["explicit", "binary", "implicit"]
@@ -46,10 +48,10 @@ def observe(feedback: Feedback, values: Any, typical: Any, confidence: Any) -> O
     return Observations(values, xp.ones_like(values))
 
 
-def typical_count(values: Any) -> Any:
+def typical_count(ratings: Ratings) -> Any:
     """The mean of log(1 + count) over counts above 0, against which each count is weighed."""
-    xp = namespace(values)
-    return xp.log1p(values).sum() / xp.sign(values).sum()
+    xp = namespace(values := ratings.values)
+    return total(ratings, xp.log1p(values)) / total(ratings, xp.sign(values))
 
 
 def user_weights(counts: Any) -> Any:

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from unsup_jax import checks, parallel
-from unsup_jax.collaborative import als, gibbs
+from unsup_jax.collaborative import als, gibbs, shares
 from unsup_jax.collaborative.arrays import namespace, single_threaded_blas
 from unsup_jax.collaborative.feedback import CONFIDENCE, Feedback, require_allowed
 from unsup_jax.collaborative.model import Method, Model
@@ -55,7 +55,8 @@ def fit(
         baseline: for "gradient": "item_mean" (mean normalisation, the default), "learned" item
             biases, or "none".
         optimizer: for "gradient", any optax optimiser, in place of Adam at `learning_rate`.
-        sharded: for "bayes" and "als", share the rows among all devices and processes.
+        sharded: for "bayes" and "als", share the rows among all devices and processes. Each
+            process then passes its own part of the ratings, and all pass the same key and options.
     """
     ratings = as_ratings(ratings)
     checks.require_choice(feedback, "feedback", get_args(Feedback))
@@ -71,14 +72,16 @@ def fit(
     checks.require_choice(baseline := baseline or "item_mean", "baseline", get_args(Baseline))
     if solver_steps is not None and not isinstance(solver_steps, jax.core.Tracer):
         solver_steps = checks.require_count(solver_steps, "solver_steps")
-    _require_values(ratings.values, feedback)
+    if sharded and jax.process_count() > 1:
+        ratings = _joined(key, ratings, feedback)
+    _require_values(ratings, feedback)
 
     rank = _default_rank(ratings, feedback) if rank is None else checks.require_count(rank, "rank")
     steps = _STEPS[method] if steps is None else checks.require_count(steps, "steps")
     table_bytes = 4 * sum(ratings.shape) * (rank + 2)
     draws = _kept_draws(draws, steps, table_bytes) if method == "bayes" else 0
     checks.require_memory(
-        table_bytes * (draws + 8) + 40 * rank**2 + 60 * len(ratings),
+        table_bytes * (draws + 8) + 40 * rank**2 + 60 * len(ratings.values),
         f"rank {rank} on ratings of shape {ratings.shape}",
     )
 
@@ -129,6 +132,14 @@ def _fit(
 _fit_traced = jax.jit(jax.default_matmul_precision("highest")(_fit))
 
 
+def _joined(key: jax.Array, ratings: Ratings, feedback: Feedback) -> shares.Share:
+    if checks.is_traced(key, ratings):
+        raise ValueError("processes exchange ratings on the host: fit outside jit and vmap")
+    with parallel.failing_together():
+        require_allowed(np.asarray(ratings.values), feedback)
+    return shares.join(jax.device_get(ratings))
+
+
 def _default_rank(ratings: Ratings, feedback: Feedback) -> int:
     if feedback == "implicit":
         return 128
@@ -156,15 +167,16 @@ def _require_method(method: Method, allowed: list[Method], **options: Any) -> No
             )
 
 
-def _require_values(values: Any, feedback: Feedback) -> None:
-    if isinstance(values, jax.core.Tracer):
+def _require_values(ratings: Ratings, feedback: Feedback) -> None:
+    if isinstance(ratings.values, jax.core.Tracer):
         return
-    require_allowed(values := np.asarray(values), feedback)
-    if feedback == "implicit" and not values.any():
+    require_allowed(values := np.asarray(ratings.values), feedback)
+    low, high = shares.value_range(ratings.replace(values=values))
+    if feedback == "implicit" and high == 0:
         raise ValueError("every count is 0, so there is nothing to learn")
-    if feedback != "implicit" and values.min() == values.max():
+    if feedback != "implicit" and low == high:
         raise ValueError(
-            f"every rating is {values[0]:g}, so there is nothing to predict: "
+            f"every rating is {low:g}, so there is nothing to predict: "
             'for clicks or purchases use feedback="implicit"'
         )
 

@@ -7,9 +7,10 @@ from typing import Any
 
 import jax
 
-from unsup_jax.collaborative.arrays import eigh, namespace, orthonormal, repeat, sum_by
+from unsup_jax.collaborative.arrays import eigh, namespace, orthonormal, repeat
 from unsup_jax.collaborative.noise import Noise
 from unsup_jax.collaborative.rows import Tile, take
+from unsup_jax.collaborative.shares import row_totals
 from unsup_jax.collaborative.sides import Side
 from unsup_jax.ratings import Ratings
 from unsup_jax.record import Record
@@ -48,9 +49,7 @@ def noise_level(ratings: Ratings, squares: Any) -> Any:
 
     That is the length of a typical entry's row plus that of its column.
     """
-    rows = sum_by(ratings.users, squares, ratings.shape[0])
-    columns = sum_by(ratings.items, squares, ratings.shape[1])
-    return sum((energy @ energy / energy.sum()) ** 0.5 for energy in (rows, columns))
+    return sum((energy @ energy / energy.sum()) ** 0.5 for energy in row_totals(ratings, squares))
 
 
 def _sum_columns(tile: Tile, vectors: jax.Array) -> jax.Array:

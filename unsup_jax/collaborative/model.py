@@ -47,7 +47,7 @@ class Model(Record, saved_as="collaborative.Model"):
     draws: Draws | None  # only for `bayes`
     interest: Interest | None  # not for implicit feedback, whose factors say the same
     average_user: Any  # only for implicit feedback: stands in for someone who has picked nothing
-    seen: Seen
+    seen: Seen | None  # None if several processes held the ratings
     item_counts: Any  # (items,)
     scale: Scale
     regularization: Any  # as given or chosen; NaN where `bayes` learned it

@@ -15,8 +15,9 @@ _BLOCK = 8192
 class Noise(Record):
     """Independent streams of random numbers, each named by whole numbers.
 
-    Threefry is a cipher, so keys that differ in any bit are independent. Counting up from a hashed
-    key therefore does the work of `jax.random.fold_in`, which XLA compiles anew at each use.
+    Threefry is a cipher, so keys that differ in any bit are independent. A key of four words has
+    room for those numbers beside the seed, which saves XLA from compiling `jax.random.fold_in` at
+    each use. (Philox is as quick, but XLA cannot compile it for several devices.)
     """
 
     seed: Any  # (2,) of uint32
@@ -24,15 +25,16 @@ class Noise(Record):
 
     @classmethod
     def from_key(cls, key: jax.Array) -> "Noise":
-        seed = _hash(key)
-        return cls(seed if isinstance(seed, jax.core.Tracer) else np.asarray(seed))
+        words = jax.random.key_data(key)
+        xp: Any = jnp if isinstance(words, jax.core.Tracer) else np
+        return cls(xp.resize(xp.asarray(words), 2))
 
     def at(self, stream: Any) -> "Noise":
         return Noise(self.seed, stream)
 
     def key(self, number: Any) -> jax.Array:
-        counter = jnp.array([self.stream, number], jnp.uint32)
-        return jax.random.wrap_key_data(self.seed + counter, impl="philox4x32")
+        words = jnp.append(self.seed, jnp.array([self.stream, number], jnp.uint32))
+        return jax.random.wrap_key_data(words, impl="threefry4x32")
 
     def normal(self, *shape: int) -> Any:
         """Drawn in blocks of one size, so that a plain call compiles nothing for a new shape."""
@@ -43,11 +45,6 @@ class Noise(Record):
         else:
             blocks = np.stack([_block(self, number) for number in numbers])
         return blocks.ravel()[:size].reshape(shape)
-
-
-@jax.jit
-def _hash(key: jax.Array) -> jax.Array:
-    return jax.random.bits(key, (2,), jnp.uint32)
 
 
 @jax.jit

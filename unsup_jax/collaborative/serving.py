@@ -66,6 +66,12 @@ def recommend(
     pick an item, times e for each standard deviation by which they would rate it higher.
     """
     checks.require_choice(by, "by", get_args(Order))
+    if exclude_seen and model.seen is None:
+        raise ValueError(
+            "several processes held this model's ratings, so it does not know what a user has "
+            "seen: use model.replace(seen=ratings.seen) with these users' ratings, "
+            "or exclude_seen=False"
+        )
     users = _indices(users, "users", model.shape[0], fallback)
     appeal = by == "appeal" and model.interest is not None
     queries = ranking.in_batches(

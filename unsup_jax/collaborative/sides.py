@@ -18,32 +18,40 @@ class Side:
     """The ratings grouped by user, or by item. How they are spread changes no result."""
 
     def __init__(
-        self, tiles: Tiles, size: int, columns: Any, observed: Observations, sharded: bool
+        self,
+        tiles: Tiles,
+        size: int,
+        columns: Any,
+        observed: Observations,
+        *,
+        over_devices: bool,
+        over_processes: bool,
     ) -> None:
         xp = namespace(columns)
         self.plain = xp is np
-        self.over_devices = sharded and jax.local_device_count() > 1
-        self.over_processes = sharded and self.plain
-        threads = parallel.core_count() if self.plain and not self.over_devices else 1
+        self.over_devices, self.over_processes = over_devices, over_processes
+        first = jax.process_index() * len(tiles.rows) if over_processes else 0
+        threads = parallel.core_count() if self.plain and not over_devices else 1
+        workers = jax.local_device_count() if over_devices else threads
 
-        # Padding points one past the last rating, which gets a weight of 0.
+        # Padding, at position -1, finds this added rating with a weight of 0.
         ratings = jax.tree.map(lambda leaf: xp.pad(leaf, (0, 1)), (columns, observed))
 
         def part(numbers: np.ndarray) -> Tile:
             rows, owners, entries = (leaf[numbers] for leaf in jax.tree.leaves(tiles))
             filled = jax.tree.map(lambda leaf: xp.take(leaf, entries), ratings)
-            stack = Tile(numbers, xp.minimum(rows, size - 1), owners, *filled)
-            return (
-                parallel.to_devices(stack, split=True)
-                if self.over_devices and self.plain
-                else jax.device_put(stack)
-            )
+            stack = Tile(first + numbers, xp.minimum(rows, size - 1), owners, *filled)
+            if over_devices and self.plain:
+                return parallel.to_devices(stack, split=True)
+            return jax.device_put(stack)
 
-        numbers = self._own_numbers(len(tiles.rows), threads)
+        # Tiles repeat as far as it takes to give each worker as many.
+        count = len(tiles.rows)
+        numbers = np.arange(count + -count % workers, dtype=np.int32) % count
         self.parts = [part(share) for share in numbers.reshape(threads, -1)]
-        if self.over_processes:
-            numbers = np.concatenate(parallel.gather(numbers))
         rows = tiles.rows[numbers].ravel()
+        if over_processes:
+            rows = np.concatenate(parallel.gather(rows))
         self.places = put(xp.zeros(size + 1, int), rows, xp.arange(len(rows)))[:size]
 
     def map(self, function: Callable[[Tile, Any], Any], shared: Any) -> Any:
@@ -61,12 +69,6 @@ class Side:
             return xp.take(xp.concat(parts).reshape(-1, *parts[0].shape[2:]), self.places, axis=0)
 
         return jax.tree.map(join, *pieces)
-
-    def _own_numbers(self, tiles: int, threads: int) -> np.ndarray:
-        """This process's tiles, repeated as far as it takes to give each worker as many."""
-        workers = jax.local_device_count() if self.over_devices else threads
-        numbers = parallel.share(range(tiles)) if self.over_processes else range(tiles)
-        return np.resize(np.array(numbers, np.int32), max(-(-len(numbers) // workers), 1) * workers)
 
 
 @partial(jax.jit, static_argnames=["function", "over_devices"])

@@ -2,8 +2,10 @@
 
 from typing import Any, Literal
 
-from unsup_jax.collaborative import interest
-from unsup_jax.collaborative.arrays import namespace, put, sum_by
+import jax
+
+from unsup_jax.collaborative import interest, shares
+from unsup_jax.collaborative.arrays import namespace, put
 from unsup_jax.collaborative.factors import Factors
 from unsup_jax.collaborative.feedback import Feedback, allowed, observe, typical_count, user_weights
 from unsup_jax.collaborative.model import Draws, Method, Model, Scale
@@ -44,10 +46,10 @@ class Task:
         self.ratings, self.settings, self.noise = ratings, settings, noise
         feedback, (users, items) = settings.feedback, ratings.shape
         xp = namespace(ratings.values)
-        self.scale = _measure(ratings.values, feedback)
+        self.scale = _measure(ratings, feedback)
         self.values = (ratings.values - self.scale.mean) / self.scale.unit
         ones = xp.ones_like(self.values)
-        self.counts = (sum_by(ratings.users, ones, users), sum_by(ratings.items, ones, items))
+        self.counts = shares.row_totals(ratings, ones)
 
         observed = observe(feedback, self.values, self.scale.typical_count, settings.confidence)
         squares = ones
@@ -60,9 +62,13 @@ class Task:
         else:
             self.regularization = settings.regularization / self.scale.unit
 
+        spread = {
+            "over_devices": settings.sharded and jax.local_device_count() > 1,
+            "over_processes": isinstance(ratings, shares.Share),
+        }
         self.sides = (
-            Side(ratings.by_user, users, ratings.items, observed, settings.sharded),
-            Side(ratings.by_item, items, ratings.users, observed, settings.sharded),
+            Side(ratings.by_user, users, ratings.items, observed, **spread),
+            Side(ratings.by_item, items, ratings.users, observed, **spread),
         )
         self.interest = None
         if feedback != "implicit":
@@ -76,9 +82,8 @@ class Task:
         """Random. A row without ratings starts at 0, where a penalty wants it."""
         users, items = self.ratings.shape
         starts = deviation * self.noise.at(1).normal(users + items, size)
-        return starts[:users] * (self.counts[0][:, None] > 0), starts[users:] * (
-            self.counts[1][:, None] > 0
-        )
+        rated = [counts[:, None] > 0 for counts in self.counts]
+        return starts[:users] * rated[0], starts[users:] * rated[1]
 
     def model(self, standard: Factors, history: Any, draws: Draws | None = None) -> Model:
         """The model of factors and costs that are in standard units."""
@@ -116,13 +121,12 @@ def as_regressors(vectors: Any) -> tuple[Any, Any]:
     return put(vectors.copy(), (..., -1), 1), vectors[..., -1]
 
 
-def _measure(values: Any, feedback: Feedback) -> Scale:
-    xp = namespace(values)
+def _measure(ratings: Ratings, feedback: Feedback) -> Scale:
+    xp = namespace(values := ratings.values)
     zero, one = xp.zeros((), values.dtype), xp.ones((), values.dtype)
     mean, unit = zero, one
     if feedback == "explicit":
-        mean, unit = (
-            measure(values, dtype=float).astype(values.dtype) for measure in (xp.mean, xp.std)
-        )
-    typical = typical_count(values) if feedback == "implicit" else one
-    return Scale(values.min(), values.max(), mean, unit, typical)
+        mean = shares.total(ratings, values) / len(ratings)
+        unit = xp.sqrt(shares.total(ratings, (values - mean) ** 2) / len(ratings))
+    typical = typical_count(ratings) if feedback == "implicit" else one
+    return Scale(*shares.value_range(ratings), mean, unit, typical)
