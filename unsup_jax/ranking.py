@@ -1,14 +1,15 @@
 """Top-n lists in bounded memory, and how good they are."""
 
+import math
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from unsup_jax import checks, parallel
+from unsup_jax import checks
+from unsup_jax.arrays import as_arrays, in_batches, look_up, loop, namespace, put
 from unsup_jax.record import Record
 
 if TYPE_CHECKING:
@@ -48,9 +49,9 @@ class Quality(Record):
     ndcg: Any
 
 
-def dot(queries: jax.Array, item_vectors: jax.Array) -> jax.Array:
+def dot(queries: Any, item_vectors: Any) -> Any:
     """The dot product of each query with each item."""
-    return jnp.matmul(queries, item_vectors.T, precision="highest")
+    return queries @ item_vectors.T
 
 
 def top_n(
@@ -60,7 +61,7 @@ def top_n(
     *,
     seen: Seen | None = None,
     users: Any = None,
-    score: Callable[[Any, Any], jax.Array] = dot,
+    score: Callable[[Any, Any], Any] = dot,
 ) -> TopN:
     """The `n` items whose vectors have the largest dot product with each query vector.
 
@@ -70,18 +71,32 @@ def top_n(
     A plain call drops the columns that are padding in every list. With another `score` function,
     queries and item vectors may be tuples of such arrays.
     """
-    count = len(jax.tree.leaves(item_vectors)[0])
+    queries, item_vectors = as_arrays((queries, item_vectors))
+    count, shape = len(jax.tree.leaves(item_vectors)[0]), jax.tree.leaves(queries)[0].shape[:-1]
     n = min(checks.require_count(n, "n"), count)
-    shape = jax.tree.leaves(queries)[0].shape[:-1]
-    if seen is None:
-        seen, users = Seen(np.zeros(1, np.int32), np.zeros(1, np.int32)), np.zeros(shape, np.int32)
-    rows = (jax.tree.map(lambda part: part.reshape(-1, part.shape[-1]), queries), users.ravel())
-    shared = (item_vectors, seen, *_shuffle(count))
-    most = max(_SCORES_AT_ONCE // count, 16)
-    items, scores = in_batches(partial(_top_n, n=n, score=score), shared, rows, most)
+    if seen is not None and np.shape(users) != shape:
+        raise ValueError(f"users must have the shape {shape} of the queries, not {np.shape(users)}")
+    order, places = _shuffle(count)
+    shuffled = jax.tree.map(lambda part: look_up(part, order), item_vectors)
+    rows = (
+        jax.tree.map(lambda part: part.reshape(-1, part.shape[-1]), queries),
+        None if seen is None else namespace(users).ravel(users),
+    )
+    size = max(_SCORES_AT_ONCE // count, 16)
+    items, scores = in_batches(
+        _top_n, (shuffled, order, places, seen), rows, size, n=n, score=score
+    )
     if not checks.is_traced(items):
         n = (items >= 0).sum(1).max(initial=0)
     return TopN(items[:, :n].reshape(*shape, n), scores[:, :n].reshape(*shape, n))
+
+
+def neighbours(queries: Any, item_vectors: Any, items: Any, n: int) -> TopN:
+    """`top_n` for `queries[items]`, where each list leaves out the item that it is for."""
+    count = len(item_vectors)
+    items = checks.as_indices(items, "items", count)
+    itself = Seen(np.arange(count + 1, dtype=np.int32), np.arange(count, dtype=np.int32))
+    return top_n(look_up(as_arrays(queries), items), item_vectors, n, seen=itself, users=items)
 
 
 def evaluate(lists: TopN | Any, test: "Ratings", users: Any = None) -> Quality:
@@ -91,116 +106,92 @@ def evaluate(lists: TopN | Any, test: "Ratings", users: Any = None) -> Quality:
     pass `test.select(test.values >= 4)`.
     """
     items = lists.items if isinstance(lists, TopN) else checks.as_numbers(lists, "lists")
-    users = np.arange(test.shape[0]) if users is None else as_indices(users, "users", test.shape[0])
+    count = test.shape[0]
+    users = np.arange(count) if users is None else checks.as_indices(users, "users", count)
     if items.ndim != 2 or users.shape != items.shape[:1]:
         raise ValueError(f"expected a list for each of {users.size} users, not shape {items.shape}")
-    return _evaluate(items, users, test.seen)
+    items, users, held_out = as_arrays((items, users, test.seen))
+    xp = namespace(items)
+    starts, ends = _span(held_out, users)
+    hits, relevant = _among(items, held_out.items, starts, ends), xp.maximum(ends - starts, 1)
+    discounts = 1 / xp.log2(xp.arange(items.shape[1]) + 2.0)
+    ideal = xp.sum(discounts * (xp.arange(items.shape[1]) < relevant[:, None]), 1)
+    each = Quality(hits.mean(1), hits.sum(1) / relevant, xp.sum(discounts * hits, 1) / ideal)
+    return jax.tree.map(lambda values: values.mean(where=ends > starts), each)
 
 
-def as_indices(indices: Any, name: str, count: int | None) -> Any:
-    """`indices` as int32. Concrete ones are refused unless whole, and below `count` if given."""
-    if isinstance(indices, jax.core.Tracer):
-        return indices.astype(jnp.int32)
-    indices = np.asarray(indices)
-    whole = indices.dtype.kind in "iu" or (indices.dtype.kind == "f" and not (indices % 1).any())
-    if not whole:
-        raise ValueError(f"{name} must be whole-number indices, but are of type {indices.dtype}")
-    count = count or np.iinfo(np.int32).max
-    if indices.size and not 0 <= indices.min() <= indices.max() < count:
-        wrong = indices.min() if indices.min() < 0 else indices.max()
-        raise ValueError(f"{name} holds the index {wrong}, outside 0 to {count - 1}")
-    return indices.astype(np.int32)
-
-
-def in_batches(function: Callable, shared: tuple, rows: tuple, most: int) -> Any:
-    """`function(*shared, *rows)` on at most `most` rows at a time, joined.
-
-    A plain call uses all cores and returns NumPy arrays. Its batches have one of two sizes, so a
-    new number of rows compiles nothing.
-    """
-    leaves, structure = jax.tree.flatten(rows)
-    count = len(leaves[0])
-    traced = checks.is_traced(shared, rows)
-    size = max(min(count, most), 1) if traced else most if count > most // 16 else most // 16
-    xp: Any = jnp if traced else np
-    padding = -count % size if count else size
-    padded = [xp.pad(row, [(0, padding)] + [(0, 0)] * (row.ndim - 1)) for row in leaves]
-    batches = [row.reshape(-1, size, *row.shape[1:]) for row in padded]
-
-    def run(batch: Any) -> Any:
-        return function(*shared, *jax.tree.unflatten(structure, batch))
-
-    if traced:
-        results = jax.lax.map(run, batches)
-        return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:count], results)
-    shared = jax.device_put(shared)
-    results = parallel.map_threads(run, zip(*batches, strict=True))
-    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *results)
+def _group_size(count: int) -> int:
+    """The size at which a list of ten has about as many groups as members to choose from."""
+    return math.isqrt(count // 10) + 1
 
 
 @lru_cache(maxsize=8)
 def _shuffle(count: int) -> tuple[np.ndarray, np.ndarray]:
-    """A fixed permutation and its inverse."""
+    """Items in a fixed random order, then at least one -1 to fill the groups; each item's place."""
     order = np.random.default_rng(0).permutation(count).astype(np.int32)
-    return order, order.argsort().astype(np.int32)
+    size = _group_size(count)
+    padded = np.pad(order, (0, size - count % size), constant_values=-1)
+    return padded, order.argsort().astype(np.int32)
 
 
-@partial(jax.jit, static_argnames=["n", "score"])
 def _top_n(
-    item_vectors: Any,
-    seen: Seen,
-    order: jax.Array,
-    places: jax.Array,
+    shuffled: Any,
+    order: Any,
+    places: Any,
+    seen: Seen | None,
     queries: Any,
-    users: jax.Array,
+    users: Any,
     n: int,
-    score: Callable[[Any, Any], jax.Array],
-) -> tuple[jax.Array, jax.Array]:
-    scores = score(queries, jax.tree.map(lambda part: part[order], item_vectors))
-    scores = jnp.where(jnp.isnan(scores), -jnp.inf, scores)
+    score: Callable[[Any, Any], Any],
+) -> tuple[Any, Any]:
+    xp = namespace(order)
+    scores = xp.fmax(xp.asarray(score(queries, shuffled)), -np.inf)  # NaN, as of padding, loses
+    if seen is not None and len(seen.items):
+        scores = _hide(scores, places, seen, users)
 
-    def hide(scores: jax.Array, items: jax.Array) -> jax.Array:
-        columns = jnp.where(items >= 0, places[items], len(places))
-        return scores.at[jnp.arange(len(users))[:, None], columns].set(-jnp.inf, mode="drop")
-
-    scores, columns = jax.lax.top_k(_fold_seen(hide, scores, seen, users), n)
-    return jnp.where(scores > -jnp.inf, order[columns], -1), scores
-
-
-@jax.jit
-def _evaluate(items: jax.Array, users: jax.Array, held_out: Seen) -> Quality:
-    def judge(row: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        items, user = row
-        found = _fold_seen(
-            lambda found, relevant: found | (items[:, None] == relevant).any(1),
-            jnp.zeros(items.shape, bool),
-            held_out,
-            user,
-        )
-        return found & (items >= 0), _span(held_out, user)[1]
-
-    hits, relevant = jax.lax.map(judge, (items, users))
-    ranks = jnp.arange(items.shape[1])
-    discounts = 1 / jnp.log2(ranks + 2.0)
-    ideal = jnp.sum(discounts * (ranks < relevant[:, None]), 1)
-    each = Quality(hits.mean(1), hits.sum(1) / relevant, jnp.sum(discounts * hits, 1) / ideal)
-    return jax.tree.map(lambda values: values.mean(where=relevant > 0), each)
+    # Maxima vectorise and selection does not. The best n lie in the n groups of highest maximum.
+    size = _group_size(len(places))
+    groups = len(order) // size
+    best_groups = _best(scores.reshape(-1, size, groups).max(1), min(n, groups))
+    members = (best_groups[..., None] + groups * xp.arange(size)).reshape(-1, min(n, groups) * size)
+    columns = xp.take_along_axis(members, _best(xp.take_along_axis(scores, members, 1), n), 1)
+    scores = xp.take_along_axis(scores, columns, 1)
+    return xp.where(scores > -np.inf, order[columns], -1), scores
 
 
-def _span(seen: Seen, users: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Where each user's items start, and how many there are."""
-    known = (users >= 0) & (users < len(seen.starts) - 1)
-    starts = seen.starts[users]
-    return starts, jnp.where(known, seen.starts[users + 1] - starts, 0)
+def _best(scores: Any, n: int) -> Any:
+    """The columns of each row's `n` highest scores; the first among equals."""
+    if namespace(scores) is np:
+        return np.argsort(-scores, kind="stable")[:, :n]
+    return jax.lax.top_k(scores, n)[1]
 
 
-def _fold_seen(update: Callable, carry: jax.Array, seen: Seen, users: jax.Array) -> jax.Array:
-    """`carry = update(carry, items)` over the users' items, a few at a time, padded with -1."""
-    starts, counts = _span(seen, users)
+def _hide(scores: Any, places: Any, seen: Seen, users: Any) -> Any:
+    """`scores` with -inf at the places of each user's seen items, which go a few at a time."""
+    xp = namespace(scores)
+    starts, ends = _span(seen, users)
 
-    def visit(chunk: jax.Array, carry: jax.Array) -> jax.Array:
-        offsets = chunk * _SEEN_AT_ONCE + jnp.arange(_SEEN_AT_ONCE)
-        items = seen.items[starts[..., None] + offsets]
-        return update(carry, jnp.where(offsets < counts[..., None], items, -1))
+    def hide(number: Any, scores: Any) -> Any:
+        positions = starts[:, None] + number * _SEEN_AT_ONCE + xp.arange(_SEEN_AT_ONCE)
+        columns = look_up(places, seen.items.take(positions, mode="clip"), len(places))
+        columns = xp.where(positions < ends[:, None], columns, len(places))  # a padding column
+        return put(scores, (xp.arange(len(scores))[:, None], columns), -np.inf)
 
-    return jax.lax.fori_loop(0, -(-counts.max() // _SEEN_AT_ONCE), visit, carry)
+    return loop(-(-(ends - starts).max(initial=0) // _SEEN_AT_ONCE), hide, scores)
+
+
+def _among(items: Any, ascending: Any, starts: Any, ends: Any) -> Any:
+    """Whether each of row j's items is in `ascending[starts[j] : ends[j]]`, by bisection."""
+    xp, steps = namespace(items), len(ascending).bit_length()
+
+    def advance(number: Any, last: Any) -> Any:
+        ahead = xp.minimum(last + (1 << (steps - 1 - number)), ends[:, None] - 1)
+        return xp.where(ascending[ahead] <= items, ahead, last).astype(last.dtype)
+
+    last = loop(steps, advance, xp.broadcast_to(starts[:, None], items.shape))
+    return (ascending.take(last, mode="clip") == items) & (ends > starts)[:, None]
+
+
+def _span(seen: Seen, users: Any) -> tuple[Any, Any]:
+    """Where each user's items start and end."""
+    return look_up(seen.starts[:-1], users, 0), look_up(seen.starts[1:], users, 0)

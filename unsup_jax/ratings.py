@@ -102,7 +102,7 @@ class Ratings(Record):
             )
         item_counts = np.bincount(items, minlength=shape[1])
         return cls(
-            users.copy(),
+            users.copy(),  # so that a change to the caller's arrays cannot break the layout
             items.copy(),
             values.astype(jax.dtypes.canonicalize_dtype(float)),
             None if times is None else times.astype(np.float64),
@@ -127,9 +127,11 @@ def as_ratings(ratings: Any) -> Ratings:
 
 def last_of_each_pair(users: np.ndarray, items: np.ndarray, times: np.ndarray | None) -> np.ndarray:
     """The positions, ascending, of each pair's latest rating, or of its last among equals."""
-    pairs = users.astype(np.int64) << 32 | items
-    order = np.lexsort([pairs] if times is None else [times, pairs])
-    return np.sort(order[np.diff(pairs[order], append=-1) != 0])
+    order = np.arange(len(users)) if times is None else times.argsort(kind="stable")
+    for indices in (items, users):
+        order = order[tiling.order_by(indices[order])]
+    ends = np.diff(users[order], append=-1) | np.diff(items[order], append=-1)
+    return np.sort(order[ends != 0])
 
 
 def _require_parallel(columns: dict[str, np.ndarray]) -> None:

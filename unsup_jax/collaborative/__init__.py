@@ -3,9 +3,10 @@
 from unsup_jax.collaborative.factors import Factors, cost, score
 from unsup_jax.collaborative.fitting import fit
 from unsup_jax.collaborative.interest import Interest
+from unsup_jax.collaborative.lists import recommend, similar
 from unsup_jax.collaborative.model import Draws, Model, Prior, Scale
 from unsup_jax.collaborative.newcomers import fold_in
-from unsup_jax.collaborative.serving import interval, predict, recommend, similar, uncertainty
+from unsup_jax.collaborative.predictions import interval, predict, uncertainty
 
 __all__ = [
     "Draws",

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from unsup_jax.collaborative.arrays import namespace, put, repeat
+from unsup_jax.arrays import namespace, put
+from unsup_jax.collaborative.algebra import repeat
 from unsup_jax.collaborative.factors import Factors
 from unsup_jax.collaborative.feedback import Feedback
 from unsup_jax.collaborative.model import Model
@@ -60,5 +61,7 @@ def precision(others: Any, regularization: Any, feedback: Feedback) -> Any:
 def _penalties(vectors: Any, regularization: Any, feedback: Feedback) -> Any:
     """The λ of each coordinate."""
     xp = namespace(vectors)
-    penalties = xp.full_like(vectors[0], xp.maximum(regularization, LEAST_REGULARIZATION))
+    penalties = xp.full(
+        vectors.shape[1], xp.maximum(regularization, LEAST_REGULARIZATION), vectors.dtype
+    )
     return penalties if feedback == "implicit" else put(penalties, -1, BIAS_REGULARIZATION)

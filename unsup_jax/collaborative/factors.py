@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from unsup_jax import checks
+from unsup_jax.arrays import as_arrays, look_up, namespace
 from unsup_jax.collaborative.feedback import (
     CONFIDENCE,
     Feedback,
@@ -34,10 +35,12 @@ class Factors(Record, saved_as="collaborative.Factors"):
     mean: Any = 0.0  # added to every score
 
 
-def score(factors: Factors, users: Any, items: Any) -> jax.Array:
+def score(factors: Factors, users: Any, items: Any) -> Any:
     """ŷ for pairs of indices: a rating, a logit or an implicit score. NaN if out of range."""
-    vectors = einsum("...k,...k->...", look_up(factors.users, users), look_up(factors.items, items))
-    biases = look_up(factors.user_bias, users) + look_up(factors.item_bias, items)
+    users, items = checks.as_numbers(users, "users"), checks.as_numbers(items, "items")
+    factors, users, items = as_arrays((factors, users, items))
+    vectors = (look_up(factors.users, users) * look_up(factors.items, items)).sum(-1)
+    biases = bias_of(factors.user_bias, users) + bias_of(factors.item_bias, items)
     return vectors + biases + factors.mean
 
 
@@ -68,11 +71,11 @@ def cost(
     return _cost(factors, ratings, regularization, bias_regularization, confidence, feedback)
 
 
-def look_up(table: Any, indices: Any) -> Any:
-    """`table[indices]`, with NaN where JAX would clamp or wrap the index. A scalar serves all."""
-    if jnp.ndim(table) == 0:
-        return table
-    return jnp.asarray(table, float).at[indices].get(mode="fill", wrap_negative_indices=False)
+def bias_of(biases: Any, indices: Any, missing: float = np.nan) -> Any:
+    """The bias at each index, where one number may serve all."""
+    if biases.ndim == 0:
+        return namespace(biases, indices).broadcast_to(biases, indices.shape)
+    return look_up(biases, indices, missing)
 
 
 @partial(jax.jit, static_argnames="feedback")

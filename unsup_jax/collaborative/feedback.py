@@ -4,11 +4,10 @@ import math
 from typing import Any, Literal
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from unsup_jax import checks
-from unsup_jax.collaborative.arrays import namespace
+from unsup_jax.arrays import namespace
 from unsup_jax.collaborative.shares import total
 from unsup_jax.ratings import Ratings
 from unsup_jax.record import Record
@@ -71,8 +70,8 @@ def loss(feedback: Feedback, observed: Observations, scores: jax.Array) -> jax.A
 
 
 def parabola(
-    feedback: Feedback, observed: Observations, scores: jax.Array, key: jax.Array | None = None
-) -> tuple[jax.Array, jax.Array]:
+    feedback: Feedback, observed: Observations, scores: Any, key: jax.Array | None = None
+) -> tuple[Any, Any]:
     """(a, b) such that ½ a s² − b s stands in for the loss of a score s.
 
     For the squared losses it is the loss. For cross-entropy it is the upper bound that touches at
@@ -86,13 +85,14 @@ def parabola(
     return weights, weights * targets
 
 
-def _polya_gamma(scores: jax.Array, key: jax.Array | None) -> jax.Array:
+def _polya_gamma(scores: Any, key: jax.Array | None) -> Any:
     """The mean of PG(1, score), or a draw: its series' first terms, and the mean of the rest."""
-    size = jnp.maximum(jnp.abs(scores), 1e-3)
-    mean = jnp.tanh(size / 2) / (2 * size)
+    xp = namespace(scores)
+    size = xp.maximum(abs(scores), 1e-3)
+    mean = xp.tanh(size / 2) / (2 * size)
     if key is None:
         return mean
     draws = jax.random.exponential(key, (_SERIES_TERMS, *scores.shape))
     return mean + sum(
-        (draw - 1) / (2 * (jnp.pi * (k + 0.5)) ** 2 + size**2 / 2) for k, draw in enumerate(draws)
+        (draw - 1) / (2 * (math.pi * (k + 0.5)) ** 2 + size**2 / 2) for k, draw in enumerate(draws)
     )

@@ -6,8 +6,9 @@ import jax
 import numpy as np
 
 from unsup_jax import checks, parallel
+from unsup_jax.arrays import namespace
 from unsup_jax.collaborative import als, gibbs, shares
-from unsup_jax.collaborative.arrays import namespace, single_threaded_blas
+from unsup_jax.collaborative.algebra import single_threaded_blas
 from unsup_jax.collaborative.feedback import CONFIDENCE, Feedback, require_allowed
 from unsup_jax.collaborative.model import Method, Model
 from unsup_jax.collaborative.noise import Noise

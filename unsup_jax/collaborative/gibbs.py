@@ -10,7 +10,8 @@ from typing import Any
 
 import jax
 
-from unsup_jax.collaborative.arrays import eigh, namespace, orthonormal, put, repeat
+from unsup_jax.arrays import namespace, put
+from unsup_jax.collaborative.algebra import eigh, orthonormal, repeat
 from unsup_jax.collaborative.factors import Factors
 from unsup_jax.collaborative.model import Draws, Model, Prior
 from unsup_jax.collaborative.noise import Noise

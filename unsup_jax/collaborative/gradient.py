@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from unsup_jax.collaborative.arrays import namespace, repeat, sum_by
+from unsup_jax.arrays import namespace, sum_by
+from unsup_jax.collaborative.algebra import repeat
 from unsup_jax.collaborative.factors import Factors, cost
 from unsup_jax.collaborative.model import Model
 from unsup_jax.collaborative.task import BIAS_REGULARIZATION, Settings, Task

@@ -7,7 +7,8 @@ from typing import Any
 
 import jax
 
-from unsup_jax.collaborative.arrays import eigh, namespace, orthonormal, repeat
+from unsup_jax.arrays import namespace
+from unsup_jax.collaborative.algebra import eigh, orthonormal, repeat
 from unsup_jax.collaborative.noise import Noise
 from unsup_jax.collaborative.rows import Tile, take
 from unsup_jax.collaborative.shares import row_totals

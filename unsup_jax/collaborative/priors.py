@@ -6,7 +6,8 @@ which ones (`interest`), and whatever the caller knows of it.
 
 from typing import Any
 
-from unsup_jax.collaborative.arrays import eigh, namespace, put
+from unsup_jax.arrays import namespace, put
+from unsup_jax.collaborative.algebra import eigh
 from unsup_jax.collaborative.model import Prior
 from unsup_jax.collaborative.noise import Noise
 

@@ -18,7 +18,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from unsup_jax.collaborative.arrays import eigh, namespace
+from unsup_jax.arrays import namespace
+from unsup_jax.collaborative.algebra import eigh
 from unsup_jax.collaborative.factors import einsum
 from unsup_jax.collaborative.feedback import Feedback, Observations, loss, parabola
 from unsup_jax.collaborative.noise import Noise

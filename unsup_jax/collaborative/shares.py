@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from unsup_jax import parallel, tiling
-from unsup_jax.collaborative.arrays import sum_by
+from unsup_jax.arrays import sum_by
 from unsup_jax.ratings import Ratings, last_of_each_pair
 from unsup_jax.record import static
 

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from unsup_jax import parallel
-from unsup_jax.collaborative.arrays import namespace, put
+from unsup_jax.arrays import namespace, put
 from unsup_jax.collaborative.feedback import Observations
 from unsup_jax.collaborative.rows import Tile
 from unsup_jax.tiling import Tiles

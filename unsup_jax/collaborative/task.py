@@ -4,8 +4,8 @@ from typing import Any, Literal
 
 import jax
 
+from unsup_jax.arrays import namespace, put
 from unsup_jax.collaborative import interest, shares
-from unsup_jax.collaborative.arrays import namespace, put
 from unsup_jax.collaborative.factors import Factors
 from unsup_jax.collaborative.feedback import Feedback, allowed, observe, typical_count, user_weights
 from unsup_jax.collaborative.model import Draws, Method, Model, Scale

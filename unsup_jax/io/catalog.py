@@ -29,7 +29,10 @@ class Catalog(Record, saved_as="io.catalog.Catalog"):
 
     def indices(self, ids: Any) -> np.ndarray:
         """The index of one id or of each of many, always as an array; UNKNOWN for a stranger."""
-        found = as_ids(ids).cast(self._as_enum, strict=False)
+        ids = as_ids(ids)
+        if len(ids) < len(self):  # polars is quicker for each id, but rereads the catalog each time
+            return np.array([self._index_of.get(each, UNKNOWN) for each in ids], np.int32)
+        found = ids.cast(pl.Enum(self.ids.tolist()), strict=False)
         return found.to_physical().cast(pl.Int32).fill_null(UNKNOWN).to_numpy()
 
     def known_indices(self, ids: Any) -> np.ndarray:
@@ -54,7 +57,7 @@ class Catalog(Record, saved_as="io.catalog.Catalog"):
 
     def with_features(self, features: Any) -> tuple[Self, np.ndarray]:
         """The catalog with a feature table's new ids added, and a feature row for every index."""
-        table = _one_row_each(as_table(features, f"the {self.kind} features"))
+        table = self._feature_table(features)
         ids, encoding = ids_in(table, 0), Encoding.of(table)
         matched = (self.indices(ids) != UNKNOWN).sum()
         if not matched:
@@ -81,7 +84,7 @@ class Catalog(Record, saved_as="io.catalog.Catalog"):
         """The catalog with another table's new ids added, and their rows by the saved encoding."""
         if self.encoding is None or not self.encoding.parts:
             raise ValueError(f"the model was fitted without {self.kind} features")
-        table = self._new_rows(_one_row_each(as_table(features, f"the {self.kind} features")))
+        table = self._new_rows(self._feature_table(features))
         titles = self.titles
         if titles is not None:
             column = table.find(self.encoding.title or "")
@@ -91,6 +94,9 @@ class Catalog(Record, saved_as="io.catalog.Catalog"):
         ids = np.append(self.ids, _objects(table.text(0)))
         return self.replace(ids=ids, titles=titles), self.encoding.apply(table)
 
+    def _feature_table(self, features: Any) -> Table:
+        return _one_row_each(as_table(features, f"the {self.kind} features"))
+
     def _new_rows(self, table: Table) -> Table:
         return table.filter(pl.Series(self.indices(ids_in(table, 0)) == UNKNOWN))
 
@@ -99,8 +105,8 @@ class Catalog(Record, saved_as="io.catalog.Catalog"):
         return listed(self.ids.tolist(), 3)
 
     @cached_property
-    def _as_enum(self) -> pl.Enum:
-        return pl.Enum(self.ids.tolist())
+    def _index_of(self) -> dict[str, int]:
+        return {each: index for index, each in enumerate(self.ids)}
 
 
 def catalog_of(kind: str, ids: pl.Series) -> Catalog:

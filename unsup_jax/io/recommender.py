@@ -60,40 +60,31 @@ class Recommender(Record, saved_as="io.recommender.Recommender"):
                 self.model, users, items, fallback=True
             )
         cases = pl.Series([None, "user", "item", "user and item"])
-        unknown = cases.gather((users == UNKNOWN) + 2 * (items == UNKNOWN))
-        return pl.DataFrame({name: np.asarray(c) for name, c in columns.items()}).with_columns(
-            unknown=unknown
-        )
+        columns["unknown"] = cases.gather((users == UNKNOWN) + 2 * (items == UNKNOWN))
+        return pl.DataFrame(columns)
 
     def top(self, users: Any = None, n: int = 10) -> pl.DataFrame:
         """The `n` best unseen items of one user, of several, or by default of all."""
         indices = np.arange(len(self.users)) if users is None else self.users.known_indices(users)
-        owners, rows = self._rows(self._core.recommend(self.model, indices, n))
-        result = pl.DataFrame(self.users.columns(indices[owners]) | self._described(rows))
-        if self.feedback == "implicit":
-            return result
-        prediction = self._core.predict(self.model, indices[owners], rows["index"])
-        return result.with_columns(prediction=np.asarray(prediction))
+        lists = self._core.recommend(self.model, indices, n)
+        owners = indices.repeat(lists.valid.sum(1))
+        columns = self.users.columns(owners) | self._columns_of(lists)
+        if self.feedback != "implicit":
+            columns["prediction"] = self._core.predict(self.model, owners, lists.items[lists.valid])
+        return pl.DataFrame(columns)
 
     def similar(self, item: Any, n: int = 10) -> pl.DataFrame:
         """The `n` items that are most like one item."""
         index = self.items.known_indices([item])
-        return pl.DataFrame(
-            self._described(self._rows(self._core.similar(self.model, index, n))[1])
-        )
+        return pl.DataFrame(self._columns_of(self._core.similar(self.model, index, n)))
 
     def fold_in(self, ratings: Mapping[Any, float] | Any, user: Any = "new") -> Self:
         """A recommender for one new user, from `{item: rating}` or from a list of liked items."""
-        scale = self.model.rating_scale if self.method == "two-tower" else self.model.scale
-        low, high, explicit = float(scale.low), float(scale.high), self.feedback == "explicit"
-        if not hasattr(ratings, "items"):
-            ratings = dict.fromkeys(ratings, high if explicit else 1)
-        given = dict(ratings.items())
-        values = checks.as_numbers(list(given.values()), "ratings")
-        if explicit and ((values < low) | (values > high)).any():
-            log.warning(f"ratings were clipped to the model's scale, {low:g} to {high:g}")
-            values = values.clip(low, high)
-        model = self._core.fold_in(self.model, self.items.known_indices(list(given)), values)
+        items, values = list(ratings), None
+        if hasattr(ratings, "items"):  # a mapping, or a pandas series
+            given = dict(ratings.items())
+            items, values = list(given), self._on_scale(list(given.values()))
+        model = self._core.fold_in(self.model, self.items.known_indices(items), values)
         return self.replace(model=model, users=catalog_of("user", as_ids(user)))
 
     def extended(self, user_features: Any = None, item_features: Any = None) -> Self:
@@ -149,15 +140,24 @@ class Recommender(Record, saved_as="io.recommender.Recommender"):
     def _has_intervals(self) -> bool:
         return self.method == "bayes" and self.feedback == "explicit"
 
-    @staticmethod
-    def _rows(lists: TopN) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        """Lists without their padding, as rows, and the list that each row comes from."""
-        owners, places = np.nonzero(lists.valid)
-        index, score = (np.asarray(x)[owners, places] for x in (lists.items, lists.scores))
-        return owners, {"rank": places + 1, "index": index, "score": score}
+    def _columns_of(self, lists: TopN) -> dict[str, Any]:
+        """One row for each place in the lists, without their padding."""
+        described = self.items.columns(lists.items[lists.valid])
+        return {
+            "rank": lists.valid.nonzero()[1] + 1,
+            **described,
+            "score": lists.scores[lists.valid],
+        }
 
-    def _described(self, rows: dict[str, np.ndarray]) -> dict[str, Any]:
-        return {"rank": rows["rank"], **self.items.columns(rows["index"]), "score": rows["score"]}
+    def _on_scale(self, ratings: list[Any]) -> np.ndarray:
+        values = checks.as_numbers(ratings, "ratings")
+        checks.require_finite(values, "ratings")
+        scale = self.model.rating_scale if self.method == "two-tower" else self.model.scale
+        low, high = float(scale.low), float(scale.high)
+        if self.feedback != "explicit" or ((low <= values) & (values <= high)).all():
+            return values
+        log.warning(f"ratings were clipped to the model's scale, {low:g} to {high:g}")
+        return values.clip(low, high)
 
 
 def fit_recommender(

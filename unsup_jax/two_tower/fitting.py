@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from unsup_jax import checks, parallel
+from unsup_jax.arrays import as_arrays, namespace, sum_by
 from unsup_jax.ratings import Ratings, as_ratings
 from unsup_jax.two_tower import training
 from unsup_jax.two_tower.model import Config, Model, Side, embed
-from unsup_jax.two_tower.scaling import FeatureScale, RatingScale, array_module
+from unsup_jax.two_tower.scaling import FeatureScale, RatingScale
 from unsup_jax.two_tower.training import ITEMS, SIDES, USERS, Data, Optimizer, Pair, State
 
 Start = Callable[[jax.Array], State]
@@ -69,7 +70,7 @@ def fit(
         items=items,
         item_descriptions=histories.descriptions[ITEMS],
         rating_scale=rating_scale,
-        seen=jax.device_put(ratings.seen),  # once, not at every call of `recommend`
+        seen=ratings.seen,
         config=config,
         history=states.losses[:, 1],
         training_history=states.losses[:, 0],
@@ -82,12 +83,13 @@ def _scaled(
     ratings: Ratings, features: Pair, config: Config
 ) -> tuple[Data, list[Any], list[FeatureScale]]:
     """What training reads, with each side's numbers of ratings and the scale of its features."""
-    indices, values = (ratings.users, ratings.items), array_module(ratings).asarray(ratings.values)
+    indices, values = (ratings.users, ratings.items), as_arrays(ratings.values)
     if config.loss == "rating" and not checks.is_traced(values) and values.min() == values.max():
         raise ValueError(
             f"every rating is {values[0]:g}, which is implicit feedback: use loss='contrastive'"
         )
-    counts = [_count(indices[side], len(features[side])) for side in SIDES]
+    ones = namespace(values).ones(len(values), np.int32)
+    counts = [sum_by(as_arrays(indices[side]), ones, len(features[side])) for side in SIDES]
     scales = [FeatureScale.of(features[side], counts[side] > 0) for side in SIDES]
     scaled = (scales[USERS].apply(features[USERS]), scales[ITEMS].apply(features[ITEMS]))
     shares = counts[ITEMS] / len(values)
@@ -143,12 +145,6 @@ def _conclude(
     failed = ~jnp.stack(finite).all()
     converged = (states.since_best >= config.patience).all() & ~failed
     return [side[:-1] for side in vectors], [side[-1] for side in vectors], converged, failed
-
-
-def _count(indices: Any, length: int) -> Any:
-    if array_module(indices) is jnp:
-        return jnp.bincount(indices, length=length)
-    return np.bincount(indices, minlength=length).astype(np.int32)
 
 
 def _checked(config: Config) -> Config:

@@ -5,8 +5,13 @@ A history is a sum with one term for each rating, so training can take out the r
 about to predict. No other term of the history depends on that rating.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
+import numpy as np
+
+from unsup_jax.arrays import namespace
 
 PRIOR_RATINGS = 4.0  # every mean is shrunk toward 0 as if by this many more ratings
 _NUMBERS_AT_ONCE = 2**16
@@ -25,11 +30,25 @@ def describe(features: jax.Array, index: jax.Array, deviations: jax.Array) -> ja
     return jnp.column_stack([bias, popularity, features])
 
 
-def terms(deviations: jax.Array, rated: jax.Array) -> jax.Array:
+def with_unrated(descriptions: Any, features: Any) -> Any:
+    """`descriptions`, followed by those of new items: no bias, and the least popularity."""
+    xp = namespace(descriptions, features)
+    bias = xp.zeros(len(features), features.dtype)
+    added = xp.column_stack([bias, bias + descriptions[:, 1].min(), features])
+    return xp.vstack([descriptions, added])
+
+
+def empty(count: int, item_features: int, dtype: Any) -> np.ndarray:
+    """The summed `terms` of `count` users without ratings."""
+    return np.zeros((count, 3, item_features + 3), dtype)
+
+
+def terms(deviations: Any, rated: Any) -> Any:
     """Each rating's term in a history, given its item's description: (ratings, 3, columns + 1)."""
-    x = jnp.column_stack([jnp.ones_like(deviations), rated])
+    xp = namespace(deviations, rated)
+    x = xp.column_stack([xp.ones_like(deviations), rated])
     surprise = deviations - rated[:, 0]
-    return jnp.stack([x, x * surprise[:, None], x * x], axis=1)
+    return xp.stack([x, x * surprise[:, None], x * x], axis=1)
 
 
 def add_up(

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from flax import linen as nn
 
+from unsup_jax.arrays import as_arrays, namespace
 from unsup_jax.ranking import Seen
 from unsup_jax.record import Record, static
 from unsup_jax.two_tower.history import summarize
@@ -72,7 +73,8 @@ class Model(Record, saved_as="two_tower.Model"):
 
     @property
     def metrics(self) -> dict[str, Any]:
-        return {"validation_loss": jnp.nanmin(self.history, axis=-1).mean(-1)}
+        history = as_arrays(self.history)
+        return {"validation_loss": namespace(history).nanmin(history, axis=-1).mean(-1)}
 
 
 def tower_input(features: jax.Array, sums: jax.Array, config: Config) -> jax.Array:

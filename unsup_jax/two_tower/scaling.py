@@ -1,13 +1,11 @@
 """Between the user's units and the networks'. Plain calls scale in float64, with NumPy."""
 
-from types import ModuleType
 from typing import Any, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from unsup_jax import checks
+from unsup_jax.arrays import namespace
 from unsup_jax.record import Record
 
 
@@ -22,7 +20,7 @@ class FeatureScale(Record, saved_as="two_tower.FeatureScale"):
         A column that is constant in those rows teaches nothing. Its gain is 0, so a category that
         only new rows have cannot reach untrained weights.
         """
-        xp, rated = array_module(features, rated), rated[:, None]
+        xp, rated = namespace(features, rated), rated[:, None]
         x = xp.asarray(features, float)
         varies = x.max(0, where=rated, initial=-np.inf) > x.min(0, where=rated, initial=np.inf)
         is_measure = varies & ((x != 0) & (x != 1)).any(0, where=rated)
@@ -31,7 +29,7 @@ class FeatureScale(Record, saved_as="two_tower.FeatureScale"):
     def apply(self, features: Any) -> Any:
         """The inverse hyperbolic sine leaves ordinary values alone and tames long tails."""
         scaled = (features - self.origin) * self.gain
-        return array_module(scaled).arcsinh(scaled).astype(jax.dtypes.canonicalize_dtype(float))
+        return namespace(scaled).arcsinh(scaled).astype(jax.dtypes.canonicalize_dtype(float))
 
 
 class RatingScale(Record, saved_as="two_tower.RatingScale"):
@@ -42,7 +40,7 @@ class RatingScale(Record, saved_as="two_tower.RatingScale"):
 
     @classmethod
     def of(cls, values: Any) -> Self:
-        xp = array_module(values)
+        xp = namespace(values)
         low, high = values.min(), values.max()
         statistics = low, high, values.mean(), xp.where(high > low, values.std(), 1)
         return cls(*map(xp.asarray, statistics))
@@ -55,7 +53,3 @@ class RatingScale(Record, saved_as="two_tower.RatingScale"):
 
     def deviations(self, values: Any) -> Any:
         return (values - self.mean) / self.spread
-
-
-def array_module(*arrays: Any) -> ModuleType:
-    return jnp if checks.is_traced(arrays) else np

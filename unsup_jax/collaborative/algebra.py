@@ -1,8 +1,4 @@
-"""What lets one piece of code run on NumPy arrays and on traced ones.
-
-XLA takes some 20 ms to compile each small operation, which adds up to seconds for a sampler. So a
-plain call compiles only the work on ratings, and runs the algebra around it in NumPy.
-"""
+"""The small algebra between row solves, which a plain call runs in NumPy."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -15,29 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from unsup_jax.arrays import namespace
 from unsup_jax.parallel import Progress
 
 _blas = cache(ThreadpoolController)
 _limiting_blas = threading.Lock()
-
-
-def namespace(array: Any) -> Any:
-    return jnp if isinstance(array, jax.Array) else np
-
-
-def sum_by(indices: Any, values: Any, length: int) -> Any:
-    """For each index below `length`, the sum of its values."""
-    if namespace(values) is jnp:
-        return jnp.bincount(indices, values, length=length)
-    return np.bincount(indices, values, length).astype(values.dtype)
-
-
-def put(array: Any, index: Any, values: Any) -> Any:
-    """`array` with `values` at `index`. A NumPy array is changed in place."""
-    if namespace(array) is jnp:
-        return array.at[index].set(values)
-    array[index] = values
-    return array
 
 
 def eigh(matrix: Any) -> tuple[Any, Any]:
