@@ -25,6 +25,10 @@ class Seen(Record, saved_as="ranking.Seen"):
     starts: Any  # (users + 1,)
     items: Any  # (ratings,)
 
+    def span(self, users: Any) -> tuple[Any, Any]:
+        """Where each user's items start and end. One who is out of range has none."""
+        return look_up(self.starts[:-1], users, 0), look_up(self.starts[1:], users, 0)
+
 
 class TopN(Record):
     """Lists of items, best first. Where one runs short, items are -1 and scores are -inf."""
@@ -112,7 +116,7 @@ def evaluate(lists: TopN | Any, test: "Ratings", users: Any = None) -> Quality:
         raise ValueError(f"expected a list for each of {users.size} users, not shape {items.shape}")
     items, users, held_out = as_arrays((items, users, test.seen))
     xp = namespace(items)
-    starts, ends = _span(held_out, users)
+    starts, ends = held_out.span(users)
     hits, relevant = _among(items, held_out.items, starts, ends), xp.maximum(ends - starts, 1)
     discounts = 1 / xp.log2(xp.arange(items.shape[1]) + 2.0)
     ideal = xp.sum(discounts * (xp.arange(items.shape[1]) < relevant[:, None]), 1)
@@ -169,7 +173,7 @@ def _best(scores: Any, n: int) -> Any:
 def _hide(scores: Any, places: Any, seen: Seen, users: Any) -> Any:
     """`scores` with -inf at the places of each user's seen items, which go a few at a time."""
     xp = namespace(scores)
-    starts, ends = _span(seen, users)
+    starts, ends = seen.span(users)
 
     def hide(number: Any, scores: Any) -> Any:
         positions = starts[:, None] + number * _SEEN_AT_ONCE + xp.arange(_SEEN_AT_ONCE)
@@ -190,8 +194,3 @@ def _among(items: Any, ascending: Any, starts: Any, ends: Any) -> Any:
 
     last = loop(steps, advance, xp.broadcast_to(starts[:, None], items.shape))
     return (ascending.take(last, mode="clip") == items) & (ends > starts)[:, None]
-
-
-def _span(seen: Seen, users: Any) -> tuple[Any, Any]:
-    """Where each user's items start and end."""
-    return look_up(seen.starts[:-1], users, 0), look_up(seen.starts[1:], users, 0)

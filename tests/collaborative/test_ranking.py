@@ -1,6 +1,8 @@
 import jax
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from sklearn.metrics import ndcg_score
 
 import unsup_jax as uj
@@ -18,6 +20,19 @@ def lists(queries=QUERIES, n=10):
 @pytest.mark.parametrize("call", [lists, jax.jit(lists)], ids=["plain", "jit"])
 def test_top_n_equals_a_full_sort_without_seen_items(call):
     np.testing.assert_array_equal(call(QUERIES).items, np.argsort(-SCORES)[:, :10])
+
+
+@given(st.lists(st.integers(0, 9), min_size=1, max_size=300), st.integers(1, 40), st.data())
+def test_lists_with_ties_are_the_best_and_a_longer_one_goes_on_from_a_shorter(scores, n, data):
+    scores = np.float32(scores)
+    hidden = np.array(sorted(data.draw(st.sets(st.integers(0, len(scores) - 1)))), int)
+    seen = uj.ranking.Seen(np.array([0, len(hidden)]), hidden)
+    short, long = (
+        uj.ranking.top_n(np.ones(1), scores[:, None], k, seen=seen, users=0) for k in (n, 2 * n)
+    )
+    assert scores[short.items].tolist() == sorted(np.delete(scores, hidden), reverse=True)[:n]
+    assert long.items[:n].tolist() == short.items.tolist()
+    assert len(set(long.items) - set(hidden)) == len(long.items)
 
 
 def test_asking_for_more_than_remains_gives_every_unseen_item_once():

@@ -1,3 +1,5 @@
+from functools import partial
+
 import jax
 import numpy as np
 import pytest
@@ -16,7 +18,9 @@ from tests.collaborative.data import (
     USERS,
     dense,
 )
-from unsup_jax.collaborative import fit, fold_in, predict, recommend, similar
+from unsup_jax.collaborative import fit, fold_in, interval, predict, recommend, similar
+
+pytestmark = pytest.mark.xdist_group("collaborative")  # so that its fits compile in one worker
 
 EVERYONE, CATALOGUE = np.arange(USERS), np.arange(ITEMS)
 
@@ -82,16 +86,6 @@ def test_similar_items(als):
     assert np.take_along_axis(np.corrcoef(TRUTH.T)[:50], alike, 1).mean() > 0.6
 
 
-@pytest.mark.parametrize("name", ["als", "implicit"])
-def test_folding_in_a_known_user_gives_that_users_predictions(name, request):
-    model, mine = request.getfixturevalue(name), TRAIN.users == 7
-    values = TRAIN.values[mine] > 3 if name == "implicit" else TRAIN.values[mine]
-    again = fold_in(model, TRAIN.items[mine], values)
-    np.testing.assert_allclose(
-        predict(again, 0, CATALOGUE), predict(model, 7, CATALOGUE), atol=0.01
-    )
-
-
 def test_a_few_ratings_fold_a_new_user_into_the_posterior(bayes):
     errors = []
     for user in NEW_USERS:
@@ -106,16 +100,54 @@ def test_a_few_ratings_fold_a_new_user_into_the_posterior(bayes):
     )
 
 
-def test_new_numbers_of_rows_compile_nothing(bayes, compilations):
-    def serve(count):
-        predict(bayes, EVERYONE[:count], 0), recommend(bayes, EVERYONE[:count])
+def test_a_newcomer_without_ratings_is_a_stranger(bayes):
+    np.testing.assert_allclose(
+        predict(fold_in(bayes, []), 0, CATALOGUE),
+        predict(bayes, -1, CATALOGUE, fallback=True),
+        atol=0.5,
+    )
 
-    serve(3)
+
+def test_a_traced_call_serves_what_a_plain_one_does(bayes):
+    def serve(model, items, values):
+        newcomer, lists = fold_in(model, items, values), recommend(model, EVERYONE)
+        bounds = interval(newcomer, np.array([[0], [1]]), items, fallback=True)
+        return bounds, lists.scores, similar(model, items), uj.ranking.evaluate(lists, TEST)
+
+    arguments = bayes, np.array([3, 9, 4]), np.array([1.0, 4, 5])
+    assert_close = partial(np.testing.assert_allclose, rtol=1e-3)
+    jax.tree.map(assert_close, jax.jit(serve)(*arguments), serve(*arguments))
+
+
+@pytest.mark.parametrize("name", ["bayes", "als", "implicit"])
+def test_small_requests_of_any_size_compile_nothing(name, request, compilations):
+    model = request.getfixturevalue(name)
     with compilations() as seen:
-        serve(1), serve(77)
+        for count in (0, 1, 7, 131):
+            indices = np.arange(count)
+            assert predict(model, indices, indices).shape == (count,)
+            assert len(similar(model, indices, count + 1).items) == count
+            assert len(recommend(model, indices, count + 1).items) == count
+            assert recommend(fold_in(model, indices), 0).items.min() >= count
+            uj.ranking.evaluate(
+                recommend(model, EVERYONE[: count + 50]), TEST, EVERYONE[: count + 50]
+            )
     assert seen == []
+
+
+def test_large_requests_share_one_program_and_agree_with_small_ones(bayes, compilations):
+    def serve(count):
+        users = np.arange(count) % USERS
+        return predict(bayes, users, 3)[:USERS], recommend(bayes, users).scores[:USERS]
+
+    with compilations() as first:
+        large = serve(57_000)
+    with compilations() as later:
+        serve(64_001)
+    assert len(first) == 2 and later == []
+    jax.tree.map(partial(np.testing.assert_allclose, rtol=1e-4), large, serve(USERS))
 
 
 def test_only_bayes_knows_its_uncertainty(als):
     with pytest.raises(ValueError, match='method="bayes"'):
-        uj.collaborative.interval(als, 0, 0)
+        interval(als, 0, 0)

@@ -20,9 +20,11 @@ from tests.collaborative.data import (
     dense,
     rmse,
 )
-from unsup_jax.collaborative import Factors, cost, fit, predict, priors, rows
+from unsup_jax.collaborative import Factors, cost, fit, fold_in, predict, priors, rows
 from unsup_jax.collaborative.feedback import Observations, parabola
 from unsup_jax.collaborative.noise import Noise
+
+pytestmark = pytest.mark.xdist_group("collaborative")  # so that its fits compile in one worker
 
 RANDOM = np.random.default_rng(1)
 CHANCES = expit(2 * (TRUTH - 3))
@@ -74,7 +76,7 @@ def test_factors_of_the_wrong_shape_are_refused():
 
 
 @pytest.mark.parametrize("feedback", DATA)
-def test_als_descends_to_a_minimum_of_the_cost_that_it_reports(feedback):
+def test_als_descends_to_a_minimum_that_it_reports_and_folding_in_finds_again(feedback):
     model = fit(
         KEY, DATA[feedback], method="als", feedback=feedback, rank=4, steps=150, regularization=2
     )
@@ -89,6 +91,12 @@ def test_als_descends_to_a_minimum_of_the_cost_that_it_reports(feedback):
             for step in (nudge, -nudge)
         )
         assert abs(up - down) / 2e-4 < 0.3  # about 100 at a random point
+
+    mine, everything = TRAIN.users == 7, np.arange(ITEMS)
+    again = fold_in(model, TRAIN.items[mine], DATA[feedback].values[mine])
+    np.testing.assert_allclose(
+        predict(again, 0, everything), predict(model, 7, everything), atol=0.01
+    )
 
 
 def test_gradient_descent_with_any_optimiser_reaches_the_minimum_of_als(als):

@@ -11,6 +11,8 @@ import pytest
 import unsup_jax as uj
 from unsup_jax.cli import run
 
+pytestmark = pytest.mark.xdist_group("recommend")  # so that its fits compile in one worker
+
 USERS, ITEMS = np.nonzero(np.random.default_rng(0).random((40, 20)) < 0.6)
 STARS = np.where(USERS % 2 == ITEMS % 2, 9, 2) + (USERS + ITEMS // 2) % 2
 GENRES = ("Action|War", "Comedy|Family")
@@ -126,6 +128,19 @@ def test_python_on_frames_agrees_with_the_command(bayes, folder):
         jax.random.key(0), pd.DataFrame(ids | {"stars": STARS}), None, movies, rank=4, steps=30
     )
     assert fitted.predict(*ids.values()).equals(uj.load(folder / bayes).predict(*ids.values()))
+
+
+def test_asking_by_id_compiles_nothing_for_a_new_number_of_ids(model, folder, compilations):
+    recommender = uj.load(folder / model)
+    recommender.fold_in(["000"])  # A tower has to read the newcomer.
+    with compilations() as seen:
+        for count in (1, 2, 17):
+            users, items = recommender.users.ids[:count], recommender.items.ids[:count]
+            assert len(recommender.predict(users, items)) == count
+            assert recommender.top(users, count)["user"].n_unique() == count
+            assert len(recommender.similar("003", count)) == count
+            assert len(recommender.fold_in(items).top(n=99)) == 22 - count
+    assert seen == []
 
 
 def test_a_bare_model_takes_indices_as_ids(command, towers, folder):

@@ -74,6 +74,16 @@ def test_a_date_gives_its_year(date):
     assert encoded(born=[date, "2001-01-01"]) == {"year of born": [1995, 2001]}
 
 
+def test_a_spreadsheets_day_numbers_do_not_pass_for_missing_dates():
+    encoding = Encoding.of({"id": [1, 2], "born": ["1995-12-15", "2001-01-01"]})
+    with pytest.raises(ValueError, match="'born' holds numbers such as 35048"):
+        encoding.apply({"id": [3], "born": [35048]})
+
+
+def test_both_spellings_of_an_accent_are_one_category():
+    assert encoded(city=["Z\u00fcrich", "Zu\u0308rich"]) == {"city=z\u00fcrich": [1, 1]}
+
+
 def test_codes_are_categories_not_numbers():
     columns = encoded(zip=["01002", "90210"] * 2, brand_id=[7, 7, 9, 9])
     assert list(columns) == ["zip=01002", "zip=90210", "brand_id=7", "brand_id=9"]

@@ -82,6 +82,15 @@ def test_feature_rows_are_matched_by_id_and_bring_new_items(caplog):
     assert "1 of the 2 rated items have no row" in caplog.text
 
 
+def test_the_ids_of_features_are_found_by_name_where_they_do_not_come_first():
+    data = uj.io.index_ratings(RATINGS, item_features={"price": [2, 7], "What": [1, 2]})
+    assert data.item_features.tolist() == [[2], [7]]
+    items, rows = data.items.extended({"price": [9], "what": [3]})
+    assert items.ids.tolist() == ["1", "2", "3"] and rows.tolist() == [[9]]
+    titled = uj.io.index_ratings(RATINGS, item_features={"no": [1, 2], "what": ["Heat", "Big"]})
+    assert titled.items.titles.tolist() == ["Heat", "Big"]
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

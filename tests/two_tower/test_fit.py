@@ -6,6 +6,8 @@ import pytest
 import unsup_jax as uj
 from unsup_jax import two_tower
 
+pytestmark = pytest.mark.xdist_group("two-tower")  # so that its fits compile in one worker
+
 KEY, RANDOM = jax.random.key(0), np.random.default_rng(0)
 WARM_USERS, WARM_ITEMS = 160, 80
 
@@ -114,6 +116,22 @@ def test_an_index_out_of_range_never_gets_another_row(model):
     cosine = average.users.vectors[200] @ np.array(model.items.vectors)[0]
     predicted = two_tower.predict(model, strangers, 0, fallback=True)
     np.testing.assert_allclose(predicted, model.rating_scale.to_rating(cosine), atol=1e-4)
+
+
+def test_new_numbers_of_rows_and_ratings_compile_nothing(model, compilations):
+    def serve(count):
+        grown = two_tower.add_users(model, USER_FEATURES[:count])
+        grown, indices = two_tower.add_items(grown, ITEM_FEATURES[:count]), np.arange(count)
+        two_tower.predict(grown, indices, indices), two_tower.similar(grown, indices, count)
+        two_tower.recommend(grown, indices, count)
+        two_tower.recommend(two_tower.fold_in(grown, indices), 0)
+        return two_tower.predict(model, np.arange(140_000 + count) % 200, 0)[:200]
+
+    large = serve(3)
+    with compilations() as seen:
+        serve(1), serve(77)
+    assert seen == []
+    np.testing.assert_allclose(large, two_tower.predict(model, np.arange(200), 0), 1e-5)
 
 
 def test_contrastive_training_learns_popularity_instead_of_penalising_it():

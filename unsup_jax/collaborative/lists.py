@@ -19,7 +19,6 @@ from unsup_jax.ranking import TopN
 Order = Literal["appeal", "prediction"]
 Likeness = Literal["audience", "distance"]
 
-_POPULARITY_SHARE = 0.1  # added to a user's interest, so that no item is ruled out
 _RELIABLE_COUNT = 5.0  # about the ratings at which an item is half believed
 
 
@@ -35,7 +34,7 @@ def recommend(
     """The best `n` items for one user or an array of users.
 
     Sorting `by="prediction"` alone favours obscure items. "appeal" is how likely the user is to
-    pick an item, times e for each standard deviation by which they would rate it higher.
+    pick an item, times e for every two standard deviations by which they would rate it higher.
     """
     checks.require_choice(by, "by", get_args(Order))
     if exclude_seen and model.seen is None:
@@ -58,10 +57,12 @@ def recommend(
             _beside(tastes, offsets), _beside(traits, 1), n, seen=seen, users=users
         )
 
-    interests = look_up(interest.users, users, missing) * interest.signal
+    # Interest adds up over a user's ratings, so popularity counts most where they are few.
+    evidence = xp.sqrt(_ratings_of(model, users).astype(tastes.dtype))[..., None]
+    interests = look_up(interest.users, users, missing) * interest.signal * evidence
     popularity = (counts + 1) / xp.sqrt(xp.sum((counts + 1) ** 2))
-    queries = (tastes / model.scale.unit, interests)
-    catalogue = (traits * _reliability(counts), interest.items, _POPULARITY_SHARE * popularity)
+    queries = (tastes / (2 * model.scale.unit), interests)
+    catalogue = (traits * _reliability(counts), interest.items, popularity)
     return ranking.top_n(queries, catalogue, n, seen=seen, users=users, score=_appeal)
 
 
@@ -88,6 +89,14 @@ def _appeal(queries: tuple[Any, ...], catalogue: tuple[Any, ...]) -> Any:
     liking, interest = map(ranking.dot, queries, catalogue)
     xp = namespace(liking)
     return (xp.maximum(interest, 0) + catalogue[2]) * xp.exp(liking)
+
+
+def _ratings_of(model: Model, users: Any) -> Any:
+    """How many ratings each user gave, or the mean number if the model keeps no record."""
+    if model.seen is None:
+        return model.item_counts.sum() / model.shape[0]
+    starts, ends = model.seen.span(users)
+    return ends - starts
 
 
 def _beside(vectors: Any, *columns: Any) -> Any:

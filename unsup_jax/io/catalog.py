@@ -55,22 +55,20 @@ class Catalog(Record, saved_as="io.catalog.Catalog"):
             if texts is not None
         }
 
-    def with_features(self, features: Any) -> tuple[Self, np.ndarray]:
-        """The catalog with a feature table's new ids added, and a feature row for every index."""
-        table = self._feature_table(features)
-        ids, encoding = ids_in(table, 0), Encoding.of(table)
-        matched = (self.indices(ids) != UNKNOWN).sum()
-        if not matched:
-            raise ValueError(
-                f"no id in the first column of {table.source} ({listed(ids.to_list(), 3)}) is "
-                f"among the {self.kind}s of the ratings ({self._examples})"
-            )
-        if matched < len(self):
-            log.warning(
-                f"{table.source}: {len(self) - matched} of the {len(self)} rated {self.kind}s have "
-                "no row, so their features count as missing"
-            )
-        catalog = self.replace(ids=np.append(self.ids, _objects(self._new_rows(table).text(0))))
+    def with_features(self, features: Any, id_name: str) -> tuple[Self, np.ndarray]:
+        """The catalog with a feature table's new ids added, and a feature row for every index.
+
+        The ids are in the first column, unless one called `id_name` holds more of the known ids.
+        """
+        table = as_table(features, f"the {self.kind} features")
+        candidates = [table.name(0), table.find(id_name) or table.name(0)]
+        matches = {name: self._known(table.text(name).unique()).sum() for name in candidates}
+        column = max(matches, key=matches.__getitem__)
+        self._require_matches(table, column, matches[column])
+        table = _one_row_each(table, column)
+        ids, encoding = table.text(column), Encoding.of(table, column)
+
+        catalog = self.replace(ids=np.append(self.ids, _objects(ids.filter(~self._known(ids)))))
         rows = catalog.indices(ids)
         matrix = encoding.unknown().repeat(len(catalog), axis=0)
         matrix[rows] = encoding.apply(table)
@@ -84,21 +82,32 @@ class Catalog(Record, saved_as="io.catalog.Catalog"):
         """The catalog with another table's new ids added, and their rows by the saved encoding."""
         if self.encoding is None or not self.encoding.parts:
             raise ValueError(f"the model was fitted without {self.kind} features")
-        table = self._new_rows(self._feature_table(features))
+        table = as_table(features, f"the {self.kind} features")
+        column = table.find(self.encoding.id_column or 0) or table.name(0)
+        table = _one_row_each(table, column)
+        table = table.filter(pl.Series(~self._known(table.text(column))))
         titles = self.titles
         if titles is not None:
-            column = table.find(self.encoding.title or "")
-            titles = np.append(
-                titles, _objects(table.text(column)) if column else [""] * len(table)
-            )
-        ids = np.append(self.ids, _objects(table.text(0)))
+            named = table.find(self.encoding.title or "")
+            titles = np.append(titles, _objects(table.text(named)) if named else [""] * len(table))
+        ids = np.append(self.ids, _objects(table.text(column)))
         return self.replace(ids=ids, titles=titles), self.encoding.apply(table)
 
-    def _feature_table(self, features: Any) -> Table:
-        return _one_row_each(as_table(features, f"the {self.kind} features"))
+    def _known(self, ids: pl.Series) -> np.ndarray:
+        return self.indices(ids) != UNKNOWN
 
-    def _new_rows(self, table: Table) -> Table:
-        return table.filter(pl.Series(self.indices(ids_in(table, 0)) == UNKNOWN))
+    def _require_matches(self, table: Table, column: str, matched: int) -> None:
+        if not matched:
+            ids = listed(ids_in(table, column).to_list(), 3)
+            raise ValueError(
+                f"no id in the first column of {table.source} ({ids}) is among the {self.kind}s "
+                f"of the ratings ({self._examples})"
+            )
+        if matched < len(self):
+            log.warning(
+                f"{table.source}: {len(self) - matched} of the {len(self)} rated {self.kind}s have "
+                "no row, so their features count as missing"
+            )
 
     @property
     def _examples(self) -> str:
@@ -131,16 +140,16 @@ def ids_in(table: Table, column: str | int) -> pl.Series:
     return ids
 
 
-def _one_row_each(table: Table) -> Table:
+def _one_row_each(table: Table, column: str) -> Table:
     """Without exact copies of a row. Two different rows for one id are an error."""
-    if not ids_in(table, 0).is_duplicated().any():
+    if not ids_in(table, column).is_duplicated().any():
         return table
     table = table.filter(table.cells.to_struct().is_first_distinct())
-    ids = table.text(0)
+    ids = table.text(column)
     if (repeated := ids.filter(ids.is_duplicated())).len():
         raise ValueError(
             f"{table.source} has different rows for the id {repeated[0]!r}: "
-            "a feature table's first column holds each id once"
+            f"its column {column!r} should hold each id once"
         )
     return table
 

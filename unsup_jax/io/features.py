@@ -77,23 +77,26 @@ class Categories(Record, saved_as="io.features.Categories"):
 
 
 class Encoding(Record, saved_as="io.features.Encoding"):
-    """How a feature table becomes a matrix. The table's first column holds the ids."""
+    """How a feature table becomes a matrix."""
 
     parts: tuple[Quantity | Categories, ...]
     title: str | None = static()  # the column that names each row for people
+    id_column: str | None = static(default=None)
 
     @classmethod
-    def of(cls, table: Any) -> Self:
-        """Learn a rule for each column, and report them."""
+    def of(cls, table: Any, id_column: str | int = 0) -> Self:
+        """Learn a rule for each column but that of the ids, and report them."""
         table = as_table(table)
-        rules = {column: _rule_for(table, column) for column in table.columns[1:]}
+        id_column = table.name(id_column)
+        columns = [column for column in table.columns if column != id_column]
+        rules = {column: _rule_for(table, column) for column in columns}
         parts = tuple(rule for rule in rules.values() if rule)
         if parts:
             log.info(f"{table.source}: features are {listed([part.describe() for part in parts])}")
-        title = _title_column(table)
+        title = _title_column(table, columns)
         if unused := [column for column, rule in rules.items() if not rule and column != title]:
             log.warning(f"{table.source}: left out {listed(unused)}, where no value is shared")
-        return cls(parts, title)
+        return cls(parts, title, id_column)
 
     @property
     def names(self) -> list[str]:
@@ -102,6 +105,9 @@ class Encoding(Record, saved_as="io.features.Encoding"):
     def apply(self, table: Any) -> np.ndarray:
         """The float64 matrix for a table's rows. Columns are matched by name."""
         table = as_table(table)
+        for part in self.parts:
+            if isinstance(part, Quantity) and part.is_year and part.column != self.title:
+                _refuse_numbers_for_dates(table, part.column)
         return _side_by_side([part.apply(table) for part in self.parts], len(table))
 
     def unknown(self) -> np.ndarray:
@@ -128,9 +134,8 @@ def _rule_for(table: Table, column: str) -> Quantity | Categories | None:
     return Categories(column, separator, levels) if levels else None
 
 
-def _title_column(table: Table) -> str | None:
+def _title_column(table: Table, columns: list[str]) -> str | None:
     """The column called title or name, or else the first that holds words and seldom repeats."""
-    columns = table.columns[1:]
     named = [column for column in columns if TITLE_NAME.fullmatch(column)]
     wordy = (
         column
@@ -142,11 +147,11 @@ def _title_column(table: Table) -> str | None:
 
 
 def _text(table: Table, column: str) -> pl.Series:
-    """A column as text, with marks for missing values as null and true lists joined by `|`."""
+    """A column as NFC text, with marks for missing values null and true lists joined by `|`."""
     cells = table.cells[table.name(column)]
     if isinstance(cells.dtype, pl.List | pl.Array):
-        return cells.cast(pl.List(pl.String)).list.join("|")
-    text = table.text(column).str.strip_chars()
+        return cells.cast(pl.List(pl.String)).list.join("|").str.normalize()
+    text = table.text(column).str.strip_chars().str.normalize()
     return text.set(table.missing(column), None)
 
 
@@ -154,6 +159,16 @@ def _quantities(table: Table, column: str, is_year: bool) -> np.ndarray:
     if is_year:
         return _years(_text(table, column)).to_numpy()
     return table.numbers([column], allow_missing=True)[:, 0]
+
+
+def _refuse_numbers_for_dates(table: Table, column: str) -> None:
+    """A spreadsheet's day numbers would otherwise pass for dates that are missing."""
+    text = _text(table, column).drop_nulls()
+    if len(text) and table.is_numeric(column) and not _years(text).count():
+        raise ValueError(
+            f"{table.source}, column {column!r} holds numbers such as {text[0]}, but the model "
+            "was fitted on dates: write them like 2024-12-31"
+        )
 
 
 def _years(text: pl.Series) -> pl.Series:

@@ -104,7 +104,7 @@ def _index(
     indices = catalog.indices(ids)
     if features is None:
         return catalog, indices, None
-    catalog, matrix = catalog.with_features(features)
+    catalog, matrix = catalog.with_features(features, columns[kind])
     return catalog, indices, matrix if matrix.size else None
 
 
