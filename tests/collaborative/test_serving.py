@@ -40,6 +40,7 @@ def test_an_index_out_of_range_is_never_another_users_row(als):
     traced, lists = jax.jit(lambda u, i: (predict(als, u, i), recommend(als, u)))(users, items)
     assert np.isnan(traced).tolist() == [False, True, True, True]
     assert lists.valid.any(1).tolist() == [True, False, False, True]
+    np.testing.assert_allclose(lists.scores[0], recommend(als, 0).scores, 1e-4)
     assert predict(als, -1, 3, fallback=True) == predict(als, NEW_USERS[0], 3)
 
 
@@ -110,9 +111,9 @@ def test_a_newcomer_without_ratings_is_a_stranger(bayes):
 
 def test_a_traced_call_serves_what_a_plain_one_does(bayes):
     def serve(model, items, values):
-        newcomer, lists = fold_in(model, items, values), recommend(model, EVERYONE)
+        newcomer, lists = fold_in(model, items, values), similar(model, CATALOGUE)
         bounds = interval(newcomer, np.array([[0], [1]]), items, fallback=True)
-        return bounds, lists.scores, similar(model, items), uj.ranking.evaluate(lists, TEST)
+        return bounds, lists.scores, uj.ranking.evaluate(lists, TEST, CATALOGUE)
 
     arguments = bayes, np.array([3, 9, 4]), np.array([1.0, 4, 5])
     assert_close = partial(np.testing.assert_allclose, rtol=1e-3)

@@ -20,7 +20,7 @@ from tests.collaborative.data import (
     dense,
     rmse,
 )
-from unsup_jax.collaborative import Factors, cost, fit, fold_in, predict, priors, rows
+from unsup_jax.collaborative import Factors, cost, fit, fold_in, predict, priors, rows, score
 from unsup_jax.collaborative.feedback import Observations, parabola
 from unsup_jax.collaborative.noise import Noise
 
@@ -61,6 +61,11 @@ def test_the_cost_equals_a_dense_float64_sum(feedback):
     factors = Factors(RANDOM.normal(size=(USERS, 4)), RANDOM.normal(size=(ITEMS, 4)))
     ours = cost(factors, DATA[feedback], 1.5, feedback=feedback)
     assert float(ours) == pytest.approx(dense_cost(factors, feedback, 1.5), 1e-5)
+
+
+def test_a_score_is_a_dot_product_plus_biases_or_nan():
+    factors = Factors([[1, 2]], [[3, 4], [5, 6]], item_bias=[0.5, 0], mean=1)
+    np.testing.assert_array_equal(score(factors, 0, [0, 1, -1, 2]), [12.5, 18, np.nan, np.nan])
 
 
 def test_the_gradient_of_the_cost_counts_a_zero_as_a_rating():

@@ -26,24 +26,25 @@ def fit(task: Task, progress: Progress | None) -> Model:
     biased = feedback != "implicit"
     iterations = _SOLVER_STEPS if settings.solver_steps is None else settings.solver_steps
 
-    def solve(side: Side, own: Any, others: Any, popularity: Any) -> tuple[Any, Any]:
+    def solve(side: Side, own: Any, others: Any, gram: Any, popularity: Any) -> tuple[Any, Any]:
         table, offsets = as_regressors(others) if biased else (others, None)
-        basis = diagonalise(table, popularity, precision(others, task.regularization, feedback))
+        basis = diagonalise(table, popularity, precision(gram, task.regularization, feedback))
         return side.map(solve_tile, Regressions(basis, own, iterations, feedback, offsets))
 
-    def step(vectors: tuple[Any, Any], _: Any) -> tuple[tuple[Any, Any], Any]:
-        users, items = vectors
-        users, _ = solve(by_user, users, items, item_counts)
-        items, losses = solve(by_item, items, users, user_counts)
-        user_gram, item_gram = users.T @ users, items.T @ items
-        penalty = (user_gram + item_gram).diagonal() @ _penalties(
-            users, task.regularization, feedback
-        )
+    def step(state: tuple[Any, Any, Any], _: Any) -> tuple[tuple[Any, Any, Any], Any]:
+        users, items, item_gram = state
+        users, _ = solve(by_user, users, items, item_gram, item_counts)
+        user_gram = users.T @ users
+        items, losses = solve(by_item, items, users, user_gram, user_counts)
+        item_gram = items.T @ items
+        penalties = _penalties(item_gram, task.regularization, feedback)
+        penalty = (user_gram + item_gram).diagonal() @ penalties
         unobserved = 0 if biased else (user_gram * item_gram).sum()
-        return (users, items), losses.sum() + (penalty + unobserved) / 2
+        return (users, items, item_gram), losses.sum() + (penalty + unobserved) / 2
 
-    starts = task.starting_vectors(settings.rank + biased)
-    (users, items), history = repeat(step, starts, settings.steps, progress)
+    users, items = task.starting_vectors(settings.rank + biased)
+    start = (users, items, items.T @ items)
+    (users, items, _), history = repeat(step, start, settings.steps, progress)
     if biased:
         return task.model(
             Factors(users[:, :-1], items[:, :-1], users[:, -1], items[:, -1]), history
@@ -51,17 +52,18 @@ def fit(task: Task, progress: Progress | None) -> Model:
     return task.model(Factors(users / task.user_scale[:, None], items), history)
 
 
-def precision(others: Any, regularization: Any, feedback: Feedback) -> Any:
-    """The part of a row's cost that does not depend on its ratings, as a quadratic form."""
-    penalties = namespace(others).diag(_penalties(others, regularization, feedback))
+def precision(gram: Any, regularization: Any, feedback: Feedback) -> Any:
+    """The part of a row's cost that does not depend on its ratings, as a quadratic form.
+
+    `gram` is Σ x xᵀ over the other side's vectors.
+    """
+    penalties = namespace(gram).diag(_penalties(gram, regularization, feedback))
     # With implicit feedback every pair, observed or not, pays ½ score².
-    return penalties + others.T @ others if feedback == "implicit" else penalties
+    return penalties + gram if feedback == "implicit" else penalties
 
 
-def _penalties(vectors: Any, regularization: Any, feedback: Feedback) -> Any:
+def _penalties(gram: Any, regularization: Any, feedback: Feedback) -> Any:
     """The λ of each coordinate."""
-    xp = namespace(vectors)
-    penalties = xp.full(
-        vectors.shape[1], xp.maximum(regularization, LEAST_REGULARIZATION), vectors.dtype
-    )
+    xp = namespace(gram)
+    penalties = xp.full_like(gram[0], xp.maximum(regularization, LEAST_REGULARIZATION))
     return penalties if feedback == "implicit" else put(penalties, -1, BIAS_REGULARIZATION)

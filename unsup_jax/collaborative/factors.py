@@ -38,7 +38,7 @@ class Factors(Record, saved_as="collaborative.Factors"):
 def score(factors: Factors, users: Any, items: Any) -> Any:
     """ŷ for pairs of indices: a rating, a logit or an implicit score. NaN if out of range."""
     users, items = checks.as_numbers(users, "users"), checks.as_numbers(items, "items")
-    factors, users, items = as_arrays((factors, users, items))
+    factors, users, items = as_arrays((_as_factors(factors), users, items))
     vectors = (look_up(factors.users, users) * look_up(factors.items, items)).sum(-1)
     biases = bias_of(factors.user_bias, users) + bias_of(factors.item_bias, items)
     return vectors + biases + factors.mean
@@ -62,11 +62,7 @@ def cost(
     """
     checks.require_choice(feedback, "feedback", get_args(Feedback))
     ratings = as_ratings(ratings)
-    if not isinstance(factors, Factors):
-        raise ValueError(
-            f"factors must be uj.collaborative.Factors(users, items), not {type(factors).__name__}"
-        )
-    factors = Factors(*(checks.as_numbers(leaf, name) for name, leaf in vars(factors).items()))
+    factors = _as_factors(factors)
     _require_shapes(factors, *ratings.shape)
     return _cost(factors, ratings, regularization, bias_regularization, confidence, feedback)
 
@@ -108,6 +104,14 @@ def _scores(factors: Factors, ratings: Ratings) -> jax.Array:
     pairs = [jnp.pad(side, padding).reshape(chunks, -1) for side in (ratings.users, ratings.items)]
     scores = jax.lax.map(jax.checkpoint(lambda pair: score(factors, *pair)), pairs)
     return scores.ravel()[: len(ratings)]
+
+
+def _as_factors(factors: Any) -> Factors:
+    if not isinstance(factors, Factors):
+        raise ValueError(
+            f"factors must be uj.collaborative.Factors(users, items), not {type(factors).__name__}"
+        )
+    return Factors(*(checks.as_numbers(leaf, name) for name, leaf in vars(factors).items()))
 
 
 def _require_shapes(factors: Factors, users: int, items: int) -> None:

@@ -92,7 +92,7 @@ def _polya_gamma(scores: Any, key: jax.Array | None) -> Any:
     mean = xp.tanh(size / 2) / (2 * size)
     if key is None:
         return mean
-    draws = jax.random.exponential(key, (_SERIES_TERMS, *scores.shape))
+    draws = jax.random.exponential(key, (_SERIES_TERMS * scores.size,)).reshape(-1, *scores.shape)
     return mean + sum(
         (draw - 1) / (2 * (math.pi * (k + 0.5)) ** 2 + size**2 / 2) for k, draw in enumerate(draws)
     )

@@ -10,7 +10,7 @@ from typing import Any
 
 import jax
 
-from unsup_jax.arrays import namespace, put
+from unsup_jax.arrays import loop, namespace, put
 from unsup_jax.collaborative.algebra import eigh, orthonormal, repeat
 from unsup_jax.collaborative.factors import Factors
 from unsup_jax.collaborative.model import Draws, Model, Prior
@@ -129,10 +129,10 @@ def summarise(draws: Draws) -> Factors:
     xp = namespace(draws.users)
 
     def mean_product(left: Any, right: Any, vectors: Any) -> Any:
-        def add(total: Any, draw: Any) -> tuple[Any, None]:
-            return total + left[draw][:, :-1] @ (right[draw][:, :-1].T @ vectors), None
+        def add(draw: Any, total: Any) -> Any:
+            return total + left[draw][:, :-1] @ (right[draw][:, :-1].T @ vectors)
 
-        return repeat(add, xp.zeros_like(left[0, :, :-1]), len(left))[0] / len(left)
+        return loop(len(left), add, xp.zeros_like(left[0, :, :-1])) / len(left)
 
     guess = orthonormal(draws.items[-1, :, :-1])
     users = orthonormal(mean_product(draws.users, draws.items, guess))

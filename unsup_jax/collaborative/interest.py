@@ -7,8 +7,8 @@ from typing import Any
 
 import jax
 
-from unsup_jax.arrays import namespace
-from unsup_jax.collaborative.algebra import eigh, orthonormal, repeat
+from unsup_jax.arrays import loop, namespace
+from unsup_jax.collaborative.algebra import eigh, orthonormal
 from unsup_jax.collaborative.noise import Noise
 from unsup_jax.collaborative.rows import Tile, take
 from unsup_jax.collaborative.shares import row_totals
@@ -34,12 +34,12 @@ def find(noise: Noise, ratings: Ratings, sides: tuple[Side, Side], user_counts: 
     by_user, by_item = sides
     scale = xp.maximum(user_counts, 1)[:, None] ** -0.5
 
-    def iterate(found: tuple[Any, Any], _: Any) -> tuple[tuple[Any, Any], None]:
+    def iterate(_: Any, found: tuple[Any, Any]) -> tuple[Any, Any]:
         items = orthonormal(by_item.map(_sum_columns, orthonormal(found[0]) * scale))
-        return (by_user.map(_sum_columns, items) * scale, items), None
+        return by_user.map(_sum_columns, items) * scale, items
 
     start = (noise.normal(ratings.shape[0], _RANK), xp.zeros((ratings.shape[1], _RANK)))
-    (users, items), _ = repeat(iterate, start, _ITERATIONS)
+    users, items = loop(_ITERATIONS, iterate, start)
     powers, rotation = eigh(users.T @ users)
     chance = noise_level(ratings, (scale[:, 0] ** 2)[ratings.users]) ** 2
     return Interest(users @ rotation, items @ rotation, 1 - chance / xp.maximum(powers, chance))

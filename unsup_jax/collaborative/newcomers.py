@@ -42,7 +42,7 @@ def _fold_in(model: Model, items: Any, values: Any) -> Model:
     observed = observe(feedback, standard, scale.typical_count, model.confidence)
     x = look_up(factors.items, items)
     if model.interest is None:
-        precision = als.precision(factors.items, model.regularization, feedback)
+        precision = als.precision(factors.items.T @ factors.items, model.regularization, feedback)
         w = _solve(model, observed, x, precision)
         return model.replace(factors=factors.replace(users=w[None]))
 
@@ -51,7 +51,7 @@ def _fold_in(model: Model, items: Any, values: Any) -> Model:
     if model.draws is None:
         root = xp.sqrt(scale.unit)
         table = xp.column_stack([x / root, xp.ones_like(values)])
-        precision = als.precision(table, model.regularization / scale.unit, feedback)
+        precision = als.precision(table.T @ table, model.regularization / scale.unit, feedback)
         w = _solve(
             model, observed, table, precision, bias_of(factors.item_bias, items) / scale.unit
         )

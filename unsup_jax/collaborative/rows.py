@@ -70,7 +70,8 @@ class Regressions(Record):
 def diagonalise(table: Any, popularity: Any, precision: Any) -> Basis:
     """The basis for a prior `precision` and vectors `table` that occur as often as `popularity`."""
     xp = namespace(table)
-    gram = (table.T * (popularity / popularity.sum())) @ table
+    weighted = table * xp.sqrt(popularity / popularity.sum())[:, None]
+    gram = weighted.T @ weighted  # BLAS halves the work when both sides are one array
     root = xp.linalg.cholesky(precision)
     whiten = xp.linalg.inv(root)
     spectrum, rotation = eigh(whiten @ gram @ whiten.T)

@@ -15,7 +15,10 @@ from unsup_jax.tiling import Tiles
 
 
 class Side:
-    """The ratings grouped by user, or by item. How they are spread changes no result."""
+    """The ratings grouped by user, or by item. How they are spread changes no result.
+
+    Over processes, `tiles` are this process's own, and every process has as many.
+    """
 
     def __init__(
         self,

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from unsup_jax import checks, parallel
-from unsup_jax.arrays import as_arrays, namespace, sum_by
+from unsup_jax.arrays import as_arrays, sum_by
 from unsup_jax.ratings import Ratings, as_ratings
 from unsup_jax.two_tower import training
 from unsup_jax.two_tower.model import Config, Model, Side, embed
@@ -88,7 +88,7 @@ def _scaled(
         raise ValueError(
             f"every rating is {values[0]:g}, which is implicit feedback: use loss='contrastive'"
         )
-    ones = namespace(values).ones(len(values), np.int32)
+    ones = np.ones(len(values), np.int32)
     counts = [sum_by(as_arrays(indices[side]), ones, len(features[side])) for side in SIDES]
     scales = [FeatureScale.of(features[side], counts[side] > 0) for side in SIDES]
     scaled = (scales[USERS].apply(features[USERS]), scales[ITEMS].apply(features[ITEMS]))
