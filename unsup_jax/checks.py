@@ -14,7 +14,7 @@ import psutil
 def is_traced(*trees: Any) -> bool:
     """Whether the caller runs under jit, vmap or grad, where values cannot be looked at."""
     # Under jit even a constant becomes a tracer, which catches calls that close over their data.
-    leaves = [*jax.tree.leaves(trees), jax.device_put(np.False_)]
+    leaves = [*jax.tree.leaves(trees), jax.lax.stop_gradient(0.0)]
     return any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
 
 

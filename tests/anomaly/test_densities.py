@@ -10,6 +10,8 @@ from scipy import integrate, special, stats
 import unsup_jax as uj
 from unsup_jax.anomaly import gaussian_log_density, log_density, predict, score
 
+pytestmark = pytest.mark.xdist_group("anomaly")  # one worker compiles the shared programs
+
 
 def scipy_mixture(model, x, present=slice(None)):
     parts = [
@@ -38,9 +40,10 @@ def test_gaussian_log_density_matches_scipy_and_has_its_gradient(draw):
     np.testing.assert_allclose(gradient, np.linalg.solve(cov, mean - x[0]), 1e-3)
 
 
-def test_gaussian_log_density_refuses_a_singular_covariance():
+@pytest.mark.parametrize("covariance", [np.ones((3, 3)), [1, 0, 1], [1, np.nan, 1]])
+def test_gaussian_log_density_refuses_a_singular_covariance(covariance):
     with pytest.raises(ValueError, match="positive definite"):
-        gaussian_log_density(np.zeros((240, 3)), np.zeros(3), np.ones((3, 3)))
+        gaussian_log_density(np.zeros((240, 3)), np.zeros(3), covariance)
 
 
 @given(

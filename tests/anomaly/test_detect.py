@@ -9,6 +9,8 @@ import pytest
 import unsup_jax as uj
 from unsup_jax.cli import run
 
+pytestmark = pytest.mark.xdist_group("anomaly")  # one worker compiles the shared programs
+
 
 @pytest.fixture
 def files(draw, tmp_path, monkeypatch):

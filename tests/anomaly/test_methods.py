@@ -9,6 +9,8 @@ import unsup_jax as uj
 from unsup_jax.anomaly import log_density, predict
 from unsup_jax.anomaly.density import vouch
 
+pytestmark = pytest.mark.xdist_group("anomaly")  # one worker compiles the shared programs
+
 
 def test_robust_ignores_a_fifth_of_the_rows_as_scikit_learn_does(fit, draw):
     x = draw()
@@ -17,6 +19,13 @@ def test_robust_ignores_a_fifth_of_the_rows_as_scikit_learn_does(fit, draw):
     assert model.converged and predict(fit(x, "robust", false_alarm_rate=0.22), x[:48]).all()
     np.testing.assert_allclose(model.means[0], reference.location_, atol=0.1)
     np.testing.assert_allclose(model.covariances[0], np.cov(x[48:].T), 0.2, 0.05)
+
+
+@pytest.mark.parametrize("trim", [0, 0.02, 0.25])
+def test_robust_has_the_variances_of_clean_rows_at_any_trim(fit, draw, trim):
+    samples = [draw(seed=seed) for seed in range(30)]
+    ratios = [fit(x, "robust", trim=trim).covariances[0].diagonal() / x.var(0) for x in samples]
+    assert np.mean(ratios) == pytest.approx(1, abs=0.05)
 
 
 @pytest.mark.parametrize("clusters", [1, 2, 4])

@@ -8,6 +8,8 @@ import unsup_jax as uj
 from unsup_jax.anomaly import log_density, predict
 from unsup_jax.metrics import roc_auc
 
+pytestmark = pytest.mark.xdist_group("anomaly")  # one worker compiles the shared programs
+
 
 @pytest.mark.parametrize(("value", "other"), [(0, 0.01), (0.1, 0.1001), (1.7e9, 1.7e9 + 1)])
 def test_a_change_in_a_constant_column_is_flagged(fit, draw, method, value, other):
@@ -47,6 +49,26 @@ def test_a_row_scores_the_same_alone_and_in_a_batch(fit, draw, method, compilati
         for row in (0, 777, 4999):
             assert log_density(model, rows[row : row + 1]) == batch[row]
         np.testing.assert_array_equal(log_density(model, rows[:33]), batch[:33])
+    assert seen == []
+
+
+def test_new_row_counts_compile_nothing(fit, draw, compilations):
+    model = fit(draw())
+
+    def ask(count):
+        rows, labels = draw(count), np.arange(count) % 2
+        uj.anomaly.gaussian_log_density(rows, np.zeros(3), np.eye(3))
+        rows[0, 0] = np.nan
+        uj.anomaly.explain(model, rows)
+        uj.anomaly.evaluate(model, rows, labels)
+        scores = log_density(model, rows)
+        uj.anomaly.select_threshold(scores, labels)
+        uj.metrics.rmse(scores, labels)
+
+    ask(2)
+    with compilations() as seen:
+        for count in (3, 100, 20_000):
+            ask(count)
     assert seen == []
 
 

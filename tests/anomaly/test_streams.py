@@ -9,6 +9,7 @@ import unsup_jax as uj
 from unsup_jax.anomaly import log_density
 from unsup_jax.io.streams import open_rows
 
+pytestmark = pytest.mark.xdist_group("anomaly")  # one worker compiles the shared programs
 OPTIONS = {"components": 2, "restarts": 1}
 
 
@@ -43,6 +44,13 @@ def test_robust_is_consistent_for_the_majority(fit, large):
     x = large[0]
     covariance = fit(x, "robust", **OPTIONS).covariances[0]
     np.testing.assert_allclose(covariance, np.cov(x[:20_000].T), 0.06, 0.02)
+
+
+def test_robust_is_hardly_widened_by_anomalies_just_outside_the_cloud(fit):
+    x = np.random.default_rng(0).normal(size=(24_000, 3))
+    x[::10, 0] += 4.5
+    variances = fit(x, "robust", **OPTIONS).covariances[0].diagonal()
+    np.testing.assert_allclose(variances, 1, atol=0.05)
 
 
 def test_em_on_the_host_equals_em_under_jit(fit, large):

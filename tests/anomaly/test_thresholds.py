@@ -9,6 +9,8 @@ import unsup_jax as uj
 from unsup_jax.anomaly import predict, select_threshold
 from unsup_jax.anomaly.thresholds import threshold_for_rate
 
+pytestmark = pytest.mark.xdist_group("anomaly")  # one worker compiles the shared programs
+
 
 def test_no_threshold_splits_a_tie():
     labels, log_densities = np.array([1, 0, 1, 0]), np.array([-7.0, -6, -8, -7])

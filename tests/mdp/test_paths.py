@@ -4,6 +4,7 @@ import pytest
 
 import unsup_jax as uj
 
+pytestmark = pytest.mark.xdist_group("mdp")  # one worker compiles the shared programs
 KEYS = jax.random.split(jax.random.key(0), 4000)
 
 

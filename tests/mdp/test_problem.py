@@ -4,6 +4,7 @@ import pytest
 
 import unsup_jax as uj
 
+pytestmark = pytest.mark.xdist_group("mdp")  # one worker compiles the shared programs
 UNIFORM, REWARDS = np.full((4, 2, 4), 0.25), np.arange(4.0)
 ROVER = uj.mdp.mars_rover(0.1)
 

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 import unsup_jax as uj
 from unsup_jax.mdp.iteration import FEW_STATES
 
+pytestmark = pytest.mark.xdist_group("mdp")  # one worker compiles the shared programs
 METHODS = ["value", "policy", "modified"]
 ROVER_Q = {
     0.0: [[50, 12.5], [25, 6.25], [12.5, 10], [6.25, 20]],

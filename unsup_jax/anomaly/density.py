@@ -9,8 +9,8 @@ from jax import Array, lax
 
 from unsup_jax.anomaly import gaussians as gs
 from unsup_jax.anomaly.gaussians import Gaussians
+from unsup_jax.anomaly.matrices import map_matrices, matmul
 from unsup_jax.anomaly.missing import marginalise
-from unsup_jax.anomaly.numerics import map_matrices, matmul
 from unsup_jax.anomaly.transforms import Transform
 from unsup_jax.record import Record
 

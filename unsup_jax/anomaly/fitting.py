@@ -14,7 +14,6 @@ from unsup_jax import checks
 from unsup_jax.anomaly.data import SAMPLE_ROWS, Data, Fit, as_source, require_finite, take
 from unsup_jax.anomaly.density import Density
 from unsup_jax.anomaly.model import Model
-from unsup_jax.anomaly.numerics import narrowed
 from unsup_jax.anomaly.options import METHODS, Options, checked_options
 from unsup_jax.anomaly.scoring import score
 from unsup_jax.anomaly.selection import choose
@@ -22,6 +21,7 @@ from unsup_jax.anomaly.serving import map_tiles
 from unsup_jax.anomaly.thresholds import select_threshold, threshold_for_rate
 from unsup_jax.anomaly.transforms import fit_transform
 from unsup_jax.parallel import Progress, Rows
+from unsup_jax.precision import in_default_float
 
 ALARMS_TO_SEE = 100  # held-out rows expected below the threshold; this many fix the rate to ±10%
 MOST_HELD_NUMBERS = 2**25
@@ -130,7 +130,7 @@ def _fit(key: Array, source: Any, options: Options, held_rows: int, progress: An
     if options.method == "ensemble" and isinstance(source, Rows) and len(held) < source.shape[0]:
         require_finite(source)  # the other methods read every row anyway
     transform = fit_transform(held[:SAMPLE_ROWS], options.transform)
-    data = Data(source, transform, narrowed(transform(held[:SAMPLE_ROWS])[0]), progress)
+    data = Data(source, transform, in_default_float(transform(held[:SAMPLE_ROWS])[0]), progress)
     fitted = _method(options.method).fit(key, data, options)
 
     scores = _held_out_scores(fitted, held)

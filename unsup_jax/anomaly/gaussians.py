@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array, lax
 
 from unsup_jax import checks
-from unsup_jax.anomaly.numerics import in_float64, inverse_cholesky, map_matrices, matmul
+from unsup_jax.anomaly.matrices import inverse_cholesky, map_matrices, matmul
 from unsup_jax.record import Record
 
 LOG_2PI = math.log(2 * math.pi)
@@ -66,19 +66,27 @@ def gaussian_log_density(x: Any, mean: Any, covariance: Any) -> Any:
             f"but have {x.shape}, {mean.shape} and {covariance.shape}"
         )
     checks.require_finite(mean, "mean")
-    log_densities, log_det = _gaussian_log_density(x, mean, covariance)
-    if isinstance(log_det, np.ndarray) and not np.isfinite(log_det):
+    traced = checks.is_traced(x, mean, covariance)
+    xp: Any = jnp if traced else np  # NumPy keeps float64, and compiles nothing for new shapes
+    errors, covariance = xp.subtract(x, xp.asarray(mean, float)), xp.asarray(covariance, float)
+    if not traced and not _is_definite(covariance):
         raise ValueError("covariance must be positive definite")
-    return log_densities
+    if covariance.ndim == 1:
+        pivots = xp.sqrt(covariance)
+        whitened = errors / pivots
+    else:
+        factor = xp.linalg.cholesky(covariance)
+        pivots, whitening = factor.diagonal(), xp.linalg.inv(factor).T
+        whitened = matmul(errors, whitening) if traced else errors @ whitening
+    return -0.5 * (xp.square(whitened).sum(-1) + d * LOG_2PI) - xp.log(pivots).sum()
 
 
-@in_float64
-def _gaussian_log_density(x: Array, mean: Array, covariance: Array) -> tuple[Array, Array]:
-    gaussian = Gaussians.from_covariances(
-        jnp.ones(()), mean.astype(float), covariance.astype(float)
-    )
-    stack, z = jax.tree.map(lambda leaf: leaf[None], gaussian), x.reshape(-1, len(mean)).T
-    return log_densities(stack, z).reshape(x.shape[:-1]), gaussian.log_dets
+def _is_definite(covariance: np.ndarray) -> bool:
+    try:
+        pivots = covariance if covariance.ndim == 1 else np.linalg.cholesky(covariance).diagonal()
+    except np.linalg.LinAlgError:
+        return False
+    return bool(((pivots > 0) & (pivots < np.inf)).all())
 
 
 def whiten(gaussians: Gaussians, z: Array) -> Array:

@@ -11,13 +11,14 @@ from jax import Array, lax
 from unsup_jax.anomaly import gaussians as gs
 from unsup_jax.anomaly.data import Data, Fit, total
 from unsup_jax.anomaly.gaussians import Gaussians, Moments
-from unsup_jax.anomaly.numerics import in_float64, matmul, narrowed
+from unsup_jax.anomaly.matrices import matmul
 from unsup_jax.anomaly.options import Options
 from unsup_jax.keys import fork
 from unsup_jax.kmeans.points import squared_norm
 from unsup_jax.kmeans.screen import Screen
 from unsup_jax.kmeans.seeding import plus_plus
 from unsup_jax.parallel import Progress
+from unsup_jax.precision import in_default_float, in_float64
 from unsup_jax.record import Record
 
 SIZES = tuple(range(1, 11))
@@ -139,7 +140,7 @@ def _converge_on_host(
     """`_converge` with each E step spread over threads, devices and processes."""
     run = _begin(jax.tree.map(lambda leaf: leaf.astype(np.float64), start), max_steps)
     while run.steps < max_steps and not run.converged:
-        gaussians = narrowed(run.gaussians)
+        gaussians = in_default_float(run.gaussians)
         run = _advance(run, data.total(expect, gaussians.means, gaussians), shrinkage, tol)
         if progress:
             progress(max_steps if run.converged else int(run.steps), max_steps)

@@ -4,20 +4,22 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from scipy.special import chdtr, chdtri
 
 from unsup_jax.anomaly import gaussians as gs
 from unsup_jax.anomaly.data import Data, Fit
 from unsup_jax.anomaly.gaussians import Gaussians, Moments
-from unsup_jax.anomaly.numerics import in_float64
 from unsup_jax.anomaly.options import Options
 from unsup_jax.keys import fast_key, fork
+from unsup_jax.precision import in_float64
 
 RESTARTS = 8
 SEARCH_ROWS = 1024
 SEARCH_STEPS = 6
-KEPT = 0.975  # the share of Gaussian rows that reweighting keeps
+KEPT = 0.95  # the share of Gaussian rows that reweighting keeps; more lets near anomalies back in
+CUTOFF_STEPS = 4
 
 
 def fit(key: Array, data: Data, options: Options) -> Fit:
@@ -29,7 +31,7 @@ def fit(key: Array, data: Data, options: Options) -> Fit:
     raw, cutoff, kept, converged = data.on_host(
         _polish(start, data.sample, trim, shrinkage, options.max_steps)
     )
-    gaussian = _reweighted(data.total(_within, raw.means, raw, cutoff), raw.means, shrinkage)
+    gaussian = _reweighted(data.total(_within, raw.means, raw, cutoff), raw.means, trim, shrinkage)
     return Fit.of_one(data, gaussian, kept, shrinkage=shrinkage, converged=converged)
 
 
@@ -69,11 +71,24 @@ def _polish(
         step,
         (start, jnp.array(0), jnp.array(False)),
     )
-    # Trimming shrinks a covariance; the median distance tells by how much.
-    distances, d = gs.distances(gaussian, z.T)[0], z.shape[1]
-    cutoff = _quantile(distances, 0.5) * float(chdtri(d, 1 - KEPT) / chdtri(d, 0.5))
-    cutoff = jnp.maximum(cutoff, _quantile(distances, 1 - trim))
+    distances = gs.distances(gaussian, z.T)[0]
+    cutoff = jnp.maximum(_cutoff(distances, z.shape[1]), _quantile(distances, 1 - trim))
     return gaussian, cutoff, distances <= cutoff, converged
+
+
+def _cutoff(distances: Array, d: int) -> Array:
+    """The distance within which the share `KEPT` of the ordinary rows lie.
+
+    Trimming shrinks a covariance, and the ordinary rows' median distance tells by how much.
+    Each cutoff in turn tells how many rows are ordinary.
+    """
+    per_median = float(chdtri(d, 1 - KEPT) / chdtri(d, 0.5))
+
+    def refine(_: Array, cutoff: Array) -> Array:
+        ordinary = jnp.minimum((distances <= cutoff).mean() / KEPT, 1)
+        return per_median * _quantile(distances, ordinary / 2)
+
+    return lax.fori_loop(0, CUTOFF_STEPS, refine, distances.max())
 
 
 def _within(z: Array, weights: Array, centres: Array, raw: Gaussians, cutoff: Array) -> Moments:
@@ -81,10 +96,10 @@ def _within(z: Array, weights: Array, centres: Array, raw: Gaussians, cutoff: Ar
 
 
 @in_float64
-def _reweighted(moments: Moments, centres: Array, shrinkage: Any) -> Gaussians:
+def _reweighted(moments: Moments, centres: Array, trim: Any, shrinkage: Any) -> Gaussians:
     """The estimate, widened by what cutting off the tail takes from a Gaussian's variance."""
-    d = centres.shape[1]
-    widening = KEPT / float(chdtr(d + 2, chdtri(d, 1 - KEPT)))
+    d, tails = centres.shape[1], np.linspace(0, 1 - KEPT, 101)
+    widening = jnp.interp(trim, tails, (1 - tails) / chdtr(d + 2, chdtri(d, tails)))
     gaussian = gs.estimate(moments, centres, shrinkage)
     return gaussian.replace(
         whitening=gaussian.whitening / jnp.sqrt(widening),

@@ -8,8 +8,8 @@ import numpy as np
 from unsup_jax import checks, metrics
 from unsup_jax.anomaly.density import Density
 from unsup_jax.anomaly.model import Model
-from unsup_jax.anomaly.numerics import in_float64
 from unsup_jax.anomaly.serving import map_rows
+from unsup_jax.precision import in_float64
 from unsup_jax.record import Record
 
 _with_symmetric_whitening = in_float64(Density.with_symmetric_whitening)

@@ -12,8 +12,8 @@ from jax import Array, lax
 from unsup_jax import checks, parallel
 from unsup_jax.anomaly.data import as_tiles, tile_rows
 from unsup_jax.anomaly.density import Density
-from unsup_jax.anomaly.numerics import unshared
-from unsup_jax.parallel.rows import aligned_empty
+from unsup_jax.parallel.blocks import aligned_empty
+from unsup_jax.precision import unshared
 
 Kernel = Callable[..., Array]
 """A method of `Density` that gives one result for each row of a tile."""
@@ -57,7 +57,7 @@ def map_tiles(kernel: Kernel, density: Density, *arrays: Any, **static: Any) -> 
     block_rows = size * (tile_count if parallel.on_cpu() else 1)
     compiled = _compile(kernel, **static)
 
-    def of_blocks(starts: range) -> np.ndarray:
+    def of_blocks(density: Density, starts: range) -> np.ndarray:
         blocks = [_empty_block(array, block_rows) for array in arrays]
         results = []
         for start in starts:
@@ -65,15 +65,17 @@ def map_tiles(kernel: Kernel, density: Density, *arrays: Any, **static: Any) -> 
             for block, array in zip(blocks, arrays, strict=True):
                 block[:used] = array[start : start + used]
             tiles = [block.reshape(-1, size, block.shape[1]) for block in blocks]
-            results.append(np.asarray(compiled(on_device, -(-used // size), tiles))[:used])
+            results.append(np.asarray(compiled(density, -(-used // size), tiles))[:used])
         return np.concatenate(results)
 
     starts = range(0, n, block_rows)
     share = -(-len(starts) // (2 * parallel.core_count()))
     with jax.enable_x64(True):
-        on_device = jax.device_put(unshared(density))
+        if len(starts) == 1:  # threads and a transfer of its own would take longer than the work
+            return of_blocks(unshared(density), starts)
+        of_share = functools.partial(of_blocks, jax.device_put(unshared(density)))
         shares = [starts[first : first + share] for first in range(0, len(starts), share)]
-        return np.concatenate(parallel.map_threads(of_blocks, shares))
+        return np.concatenate(parallel.map_threads(of_share, shares))
 
 
 def _tile_rows(density: Density, gaps: int = 0) -> int:

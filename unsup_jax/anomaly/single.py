@@ -7,8 +7,9 @@ from jax import Array
 from unsup_jax.anomaly import gaussians as gs
 from unsup_jax.anomaly.data import Data, Fit
 from unsup_jax.anomaly.gaussians import Gaussians, Moments
-from unsup_jax.anomaly.numerics import in_float64, map_matrices, matmul
+from unsup_jax.anomaly.matrices import map_matrices, matmul
 from unsup_jax.anomaly.options import Options
+from unsup_jax.precision import in_float64
 
 
 def fit(key: Array, data: Data, options: Options) -> Fit:

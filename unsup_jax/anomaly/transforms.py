@@ -10,7 +10,7 @@ from typing import Any, Self
 import jax.numpy as jnp
 from jax import Array, lax
 
-from unsup_jax.anomaly.numerics import in_float64
+from unsup_jax.precision import in_float64
 from unsup_jax.record import Record
 
 FARTHEST = 1e12  # in spreads from the median; float32 can still square it

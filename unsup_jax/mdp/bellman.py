@@ -1,6 +1,7 @@
 """The Bellman equation: its backup, its solution for one policy, and the error that it reveals."""
 
 import math
+from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
@@ -9,9 +10,12 @@ import jax.numpy as jnp
 
 from unsup_jax.mdp.problem import MDP
 from unsup_jax.parallel import on_cpu
+from unsup_jax.precision import in_float64
+
+SHORT_LIST = 16  # successors; so few add up several times faster written out than reduced
 
 
-@jax.jit
+@in_float64
 def backup(mdp: MDP, values: jax.Array, gamma: Any) -> jax.Array:
     """Q(s, a) = R(s, a) + γ E[V(s′)], or R(s, a) alone in a terminal state."""
     if values.shape != (mdp.num_states,):
@@ -21,10 +25,24 @@ def backup(mdp: MDP, values: jax.Array, gamma: Any) -> jax.Array:
     else:
         reached = values.at[mdp.successors].get(mode="fill", wrap_negative_indices=False)
         terms = mdp.probabilities * reached
-        # Short lists add up several times faster when written out than when reduced.
-        short = terms.shape[-1] <= 16
+        short = terms.shape[-1] <= SHORT_LIST
         expected = reduce(jnp.add, jnp.unstack(terms, axis=-1)) if short else terms.sum(axis=-1)
     return mdp.rewards + gamma * jnp.where(mdp.terminal[:, None], 0, expected)
+
+
+def chain_backup(chain: MDP, gamma: Any) -> Callable[[jax.Array], jax.Array]:
+    """The backup of an MDP with one action, from values to values, laid out for a long loop."""
+    if chain.successors is None or chain.successors.shape[-1] > SHORT_LIST:
+        return lambda values: backup(chain, values, gamma)[:, 0]
+    chances = jnp.where(chain.terminal, 0, gamma * chain.probabilities[:, 0].T)
+    successors = chain.successors[:, 0].T.astype(jnp.uint32)  # spares each lookup a sign test
+    return lambda values: (
+        chain.rewards[:, 0]
+        + sum(
+            chance * values.at[successor].get(mode="clip")
+            for chance, successor in zip(chances, successors, strict=True)
+        )
+    )
 
 
 def follow(mdp: MDP, policy: jax.Array) -> MDP:

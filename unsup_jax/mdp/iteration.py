@@ -6,12 +6,22 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from unsup_jax.mdp.bellman import backup, bracket, centred, follow, rounding, solve_linear
+from unsup_jax.mdp.bellman import (
+    backup,
+    bracket,
+    centred,
+    chain_backup,
+    follow,
+    rounding,
+    solve_linear,
+)
 from unsup_jax.mdp.problem import MDP
 
 MAX_STEPS = 1_000_000
 FEW_STATES = 500  # up to here a linear solve beats backups, even on sparse transitions
-SWEEPS = 30  # the most backups that modified policy iteration spends on one policy
+SWEEPS = 48  # the most backups that modified policy iteration spends on one policy
+SWEEPS_AT_ONCE = 4  # between two looks at the error, which costs as much as a sweep
+ROUGH = 0.01  # the share of a backup's error that those sweeps may leave
 TRIAL_STEPS = 8
 
 
@@ -37,14 +47,14 @@ def value_iteration(mdp: MDP, goal: Goal, start: Estimate) -> Estimate:
 
 
 def modified_policy_iteration(mdp: MDP, goal: Goal, start: Estimate) -> Estimate:
-    """After each backup, cheaper ones under the greedy policy, until its error is a tenth."""
+    """After each backup, cheaper ones under the greedy policy, which need only be rough."""
 
     def improve(estimate: Estimate) -> Estimate:
         q = backup(mdp, estimate.values, goal.gamma)
         values = q.max(axis=1)
         error, close = _error(mdp, goal, estimate.values, values)
-        rough = goal._replace(tol=error / 10, max_steps=SWEEPS)
-        swept = value_iteration(follow(mdp, q.argmax(axis=1)), rough, Estimate(values, 0, close))
+        rough = goal._replace(tol=ROUGH * error, max_steps=SWEEPS)
+        swept = _sweep(follow(mdp, q.argmax(axis=1)), rough, Estimate(values, 0, close))
         return Estimate(swept.values, estimate.steps + 1, close)
 
     return _repeat(improve, goal, start)
@@ -74,7 +84,10 @@ def fastest_iteration(mdp: MDP, goal: Goal, start: Estimate) -> Estimate:
         return modified_policy_iteration(mdp, goal, start)
     if mdp.num_states > FEW_STATES:
         trial = goal._replace(max_steps=jnp.minimum(goal.max_steps, TRIAL_STEPS))
-        start = modified_policy_iteration(mdp, trial, start)
+        tried = modified_policy_iteration(mdp, trial, start)
+        return jax.lax.cond(
+            tried.converged, lambda: tried, lambda: policy_iteration(mdp, goal, tried)
+        )
     return policy_iteration(mdp, goal, start)
 
 
@@ -84,6 +97,21 @@ def policy_evaluation(chain: MDP, goal: Goal, start: Estimate) -> Estimate:
         return Estimate(solve_linear(chain, goal.gamma), start.steps + 1, True)
     estimate = value_iteration(chain, goal, start)
     return estimate._replace(values=centred(chain, estimate.values, goal.gamma)[0])
+
+
+def _sweep(chain: MDP, goal: Goal, start: Estimate) -> Estimate:
+    """Value iteration on an MDP with one action. n backups act as one with the discount γⁿ."""
+    backed_up = chain_backup(chain, goal.gamma)
+    at_once = goal._replace(gamma=goal.gamma**SWEEPS_AT_ONCE)
+
+    def improve(estimate: Estimate) -> Estimate:
+        values = jax.lax.fori_loop(
+            0, SWEEPS_AT_ONCE, lambda _, values: backed_up(values), estimate.values
+        )
+        _, close = _error(chain, at_once, estimate.values, values)
+        return Estimate(values, estimate.steps + SWEEPS_AT_ONCE, close)
+
+    return _repeat(improve, goal, start)
 
 
 def _solves_directly(mdp: MDP) -> bool:

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from unsup_jax import checks
 from unsup_jax.mdp.problem import MDP, checked, checked_gamma, checked_policy, checked_start
@@ -22,16 +23,13 @@ class Path(Record):
 
 def returns(rewards: Any, gamma: Any) -> jax.Array:
     """The return Σ γᵗ rₜ from each step on. Time is the last axis."""
-    rewards = checks.as_numbers(rewards, "rewards")
-    if rewards.ndim == 0 or rewards.shape[-1] == 0:
-        raise ValueError(f"rewards must hold at least one step, but has shape {rewards.shape}")
-    checks.require_finite(rewards, "rewards")
-    return _returns(rewards * 1.0, checked_gamma(gamma))
+    return _returns(_checked_rewards(rewards), checked_gamma(gamma))
 
 
-def discounted_return(rewards: Any, gamma: Any) -> jax.Array:
+def discounted_return(rewards: Any, gamma: Any) -> Any:
     """The return Σ γᵗ rₜ of a whole path. Time is the last axis."""
-    return returns(rewards, gamma)[..., 0]
+    rewards = _checked_rewards(rewards)
+    return (rewards * checked_gamma(gamma) ** np.arange(rewards.shape[-1])).sum(axis=-1)
 
 
 def rollout(key: jax.Array, mdp: MDP, policy: Any, *, steps: int, start: Any = None) -> Path:
@@ -59,6 +57,14 @@ def draw(key: jax.Array, chances: jax.Array) -> jax.Array:
     """An index with the given probabilities; out of range if they are NaN."""
     index = jax.random.choice(key, len(chances), p=chances)
     return jnp.where(jnp.isnan(chances[0]), len(chances), index).astype(jnp.int32)
+
+
+def _checked_rewards(rewards: Any) -> Any:
+    rewards = checks.as_numbers(rewards, "rewards")
+    if rewards.ndim == 0 or rewards.shape[-1] == 0:
+        raise ValueError(f"rewards must hold at least one step, but has shape {rewards.shape}")
+    checks.require_finite(rewards, "rewards")
+    return rewards * 1.0
 
 
 @jax.jit

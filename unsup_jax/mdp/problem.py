@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from unsup_jax import checks
+from unsup_jax.parallel.blocks import ALIGNMENT, aligned_empty
 from unsup_jax.record import Record
 
 SUM_TOLERANCE = 1e-5  # allows for float32's rounding
@@ -133,16 +134,23 @@ def _as_mask(terminal: Any, states: int) -> Any:
 
 def _normalized(chances: Any, name: str, unused: Any = np.False_) -> Any:
     """Distributions along the last axis, rescaled so that rounding cannot act as a discount."""
-    traced = any(isinstance(array, jax.core.Tracer) for array in (chances, unused))
-    totals, least = chances.sum(axis=-1), chances.min(axis=-1)
-    valid = (abs(totals - 1) <= SUM_TOLERANCE) & (least >= 0)
-    if traced:
-        otherwise = jnp.where(unused, 0, jnp.nan)
-        return jnp.where(valid[..., None], chances / totals[..., None], otherwise[..., None])
+    if any(isinstance(array, jax.core.Tracer) for array in (chances, unused)):
+        totals = chances.sum(axis=-1, keepdims=True)
+        valid = (abs(totals - 1) <= SUM_TOLERANCE) & (chances.min(axis=-1, keepdims=True) >= 0)
+        return jnp.where(valid, chances / totals, jnp.where(unused, 0, jnp.nan)[..., None])
+
+    # NumPy's own sum and min are slow along a short axis.
+    totals = np.einsum("...i->...", chances)
+    valid = abs(totals - 1) <= SUM_TOLERANCE
+    if not chances.min() >= 0:
+        valid &= chances.min(axis=-1) >= 0
     if not (valid | unused).all():
         index, place = checks.first_fault(valid | unused, AXES)
-        fault = f"hold {least[index]:g}" if least[index] < 0 else f"sum to {totals[index]:.7g}"
+        least = chances[index].min()
+        fault = f"hold {least:g}" if least < 0 else f"sum to {totals[index]:.7g}"
         raise ValueError(f"{name}{place} must be at least 0 and sum to 1, but {fault}")
     totals = np.where(valid, totals, 1)
-    exact = np.allclose(totals, 1, rtol=0, atol=4 * np.finfo(float).eps)
-    return chances if exact else chances / totals[..., None]
+    exact = abs(totals - 1).max() <= 4 * np.finfo(float).eps
+    if exact and not chances.ctypes.data % ALIGNMENT:  # so that no solver has to copy the table
+        return chances
+    return np.divide(chances, totals[..., None], out=aligned_empty(chances.shape, chances.dtype))

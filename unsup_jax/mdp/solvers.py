@@ -1,18 +1,16 @@
 """Solving an MDP and evaluating a policy, each with a bound on the error."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from unsup_jax import checks
 from unsup_jax.mdp import iteration
 from unsup_jax.mdp.bellman import backup, centred, follow, rounding
 from unsup_jax.mdp.iteration import MAX_STEPS, Estimate, Goal
 from unsup_jax.mdp.problem import MDP, checked, checked_gamma, checked_policy
+from unsup_jax.precision import in_float64
 from unsup_jax.record import Record
 
 _METHODS = {
@@ -50,7 +48,7 @@ def solve(
     It stops once `error_bound` is down to `tol`, or to what rounding allows.
     """
     checks.require_choice(method, "method", _METHODS)
-    return _run(partial(_solve, method=method), checked(mdp), _goal(gamma, tol, max_steps))
+    return _solve(checked(mdp), _goal(gamma, tol, max_steps), method=method)
 
 
 def evaluate(
@@ -61,7 +59,7 @@ def evaluate(
     The result's `policy` is greedy for these values, and so at least as good as the given one.
     """
     mdp = checked(mdp)
-    return _run(_evaluate, mdp, checked_policy(mdp, policy), _goal(gamma, tol, max_steps))
+    return _evaluate(mdp, checked_policy(mdp, policy), _goal(gamma, tol, max_steps))
 
 
 def _goal(gamma: Any, tol: Any, max_steps: Any) -> Goal:
@@ -70,23 +68,13 @@ def _goal(gamma: Any, tol: Any, max_steps: Any) -> Goal:
     return Goal(checked_gamma(gamma), tol * 1.0, max_steps)
 
 
-def _run(solver: Callable[..., Solution], *arguments: Any) -> Solution:
-    """Call a solver; on concrete input, in float64 whatever JAX's setting."""
-    if checks.is_traced(arguments):
-        return solver(*arguments)
-    # JAX remembers the float32 form of an array that a jit has closed over; a view is new to it.
-    views = jax.tree.map(lambda leaf: np.asarray(leaf).view(), arguments)
-    with jax.enable_x64(jax.default_backend() != "tpu"):
-        return jax.device_get(solver(*views))
-
-
-@partial(jax.jit, static_argnames="method")
-def _solve(mdp: MDP, goal: Goal, method: str) -> Solution:
+@in_float64
+def _solve(mdp: MDP, goal: Goal, *, method: str) -> Solution:
     estimate = _METHODS[method](mdp, goal, Estimate(jnp.zeros(mdp.num_states)))
     return _solution(mdp, mdp, estimate, goal.gamma)
 
 
-@jax.jit
+@in_float64
 def _evaluate(mdp: MDP, policy: jax.Array, goal: Goal) -> Solution:
     chain = follow(mdp, policy)
     estimate = iteration.policy_evaluation(chain, goal, Estimate(jnp.zeros(mdp.num_states)))
