@@ -12,12 +12,14 @@ import pytest
 import unsup_jax as uj
 from unsup_jax import cli
 
+pytestmark = pytest.mark.xdist_group("commands")  # one worker compiles the shared programs
 GROUPS = np.arange(60) % 3
 POINTS = np.array([[1.7e9, 0], [1.7e9 + 10, 0], [1.7e9, 10]])[GROUPS]
 POINTS += np.random.default_rng(0).normal(0, 0.5, POINTS.shape)
 TABLE = pl.DataFrame(
     {"id": [f"{i:03}" for i in range(60)], "t": POINTS[:, 0], "v": POINTS[:, 1], "label": GROUPS}
 )
+WRONG_OPTIONS = ["--k three", "--kk 3", "--max-k 1", "--k 3 --checkpoint in.csv"]
 MAIN = "from unsup_jax.cli import main; main()"
 
 
@@ -68,8 +70,9 @@ def test_predict_matches_columns_by_name_and_applies_the_saved_scaling(run):
 def test_predict_takes_a_model_saved_from_python(run):
     uj.save("m.uj", uj.kmeans.fit(jax.random.key(0), POINTS, 3))
     assert pl.read_csv(run("predict m.uj in.csv").out.encode())["cluster"].to_list() == [*GROUPS]
-    uj.save("m.uj", {"a": 1})
-    assert "predicts nothing" in run("predict m.uj in.csv", status=1).err
+    for other in {"a": 1}, uj.anomaly.select_threshold([-2, -1], [1, 0]):
+        uj.save("m.uj", other)
+        assert "predicts nothing" in run("predict m.uj in.csv", status=1).err
 
 
 def test_rows_on_standard_output_are_not_mixed_with_the_summary(run):
@@ -130,7 +133,9 @@ def test_a_fault_is_one_line_and_changes_no_file(run, line, cause):
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
 
 
-@pytest.mark.parametrize("line", ["cluster", "cluster in.csv --k three", "cluster in.csv --kk 3"])
+@pytest.mark.parametrize(
+    "line", ["cluster", *(f"cluster in.csv {options}" for options in WRONG_OPTIONS)]
+)
 def test_a_wrong_command_line_is_one_line(run, line):
     assert len(run(line, status=2).err.splitlines()) == 1
 

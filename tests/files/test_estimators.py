@@ -12,13 +12,13 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from unsup_jax.estimators import AnomalyDetector, KMeans
 
+pytestmark = pytest.mark.xdist_group("estimators")  # one worker compiles the shared programs
 RANDOM = np.random.default_rng(0)
 GROUPS = np.arange(60) % 3
 X = np.array([[0, 0], [10, 0], [0, 10]])[GROUPS] + RANDOM.normal(0, 0.5, (60, 2))
 
 
 # The checks use many shapes, so they get the methods that compile fastest.
-@pytest.mark.xdist_group("estimators")
 @parametrize_with_checks([KMeans(refine=False), AnomalyDetector("full")])
 def test_scikit_learns_own_checks(estimator, check):
     check(estimator)

@@ -1,5 +1,6 @@
 import gzip
 import io
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -33,6 +34,8 @@ FORMS = {
     "thousands spaces": SEMICOLONS.replace("21000", "21\u00a0000"),
     "thousands commas": CLEAN.replace("1200.5", '"1,200.5"').replace("3400", '"3,400"'),
     "minus sign": CLEAN.replace("-", "−"),
+    "negatives in brackets": CLEAN.replace("-0.5", "(0.5)"),
+    "trailing minus": SEMICOLONS.replace("-0,5", "0,5-"),
     "tabs": TABS,
     "pipes": TABS.replace("\t", "|"),
     "double colons": TABS.replace("\t", "::"),
@@ -165,7 +168,8 @@ def test_the_header_that_pandas_writes_for_an_array(read):
     [
         *(("cp1252", word) for word in ["é", "Größe", "São João", "Øre €", "µm ±", "crème brûlée"]),
         *(("utf-8", word) for word in ["é", "°C", "東京", "✅", "Łódź"]),
-        ("cp1251", "Москва и область"),
+        ("utf-8", "−0.5"),
+        ("utf-16-be", "Zoë"),
         ("utf-8", "👩\u200d🔧 ✅"),
         ("utf-16-le", "Zoë"),
         ("utf-16-le", "plain"),
@@ -174,6 +178,19 @@ def test_the_header_that_pandas_writes_for_an_array(read):
 def test_encodings_are_told_from_one_word(read, encoding, word):
     table = read(f"name,x\nann,1\n{word},2\nbo,3\n".encode(encoding))
     assert table.text("name")[1] == word
+
+
+@pytest.mark.parametrize("word", ["é", "Größe", "À la"])
+def test_a_windows_header_above_many_numbers(read, word):
+    assert read((f"{word};x\n" + "1,5;-2,25\n" * 400).encode("cp1252")).columns == [word, "x"]
+
+
+def test_another_encoding_past_the_sample_is_refused_with_its_line(read, monkeypatch):
+    monkeypatch.setattr("unsup_jax.io.delimited.SAMPLE_BYTES", 100)
+    content = ("name,x\n" + "ann,1\n" * 300 + "Zoë,2\n").encode("cp1252")
+    with pytest.raises(ValueError, match=r"line 302 is in another encoding; --encoding"):
+        read(content)
+    assert read(content, encoding="cp1252").text("name")[-1] == "Zoë"
 
 
 @pytest.mark.parametrize("content", ["1,2,3\n1,3,4.5\n2,2,1\n", "ann,up,5\nbo,up,3\nbo,jaws,1\n"])
@@ -248,6 +265,12 @@ def test_a_file_too_large_for_memory_is_refused_unread(tmp_path):
         file.truncate(2**40)
     with pytest.raises(MemoryError, match=r"needs about 4,398\.0 GB"):
         uj.io.read_table(tmp_path / "sparse.csv")
+
+
+def test_a_file_that_unzips_past_the_memory_is_refused(read, monkeypatch):
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=10**5))
+    with pytest.raises(MemoryError, match="once it is unzipped"):
+        read(gzip.compress(b"1,2\n" * 10**5))
 
 
 def test_ids_are_text_however_they_are_stored(read):

@@ -1,5 +1,6 @@
 """Bytes of delimited text to a grid of cells."""
 
+import codecs
 import contextlib
 import csv
 import io
@@ -7,28 +8,34 @@ import itertools
 import tempfile
 from pathlib import Path
 
-import charset_normalizer
+import chardet
 import duckdb
 import polars as pl
-from charset_normalizer.utils import iana_name
 
 from unsup_jax.io import forms
 
 SAMPLE_LINES = 200
-# A few accents cannot tell all the code pages apart, so the others have to be named.
-ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_32", "cp1252", "cp1251"]
+SAMPLE_BYTES = 2**24
+SNIFFED_CHARACTERS = 2**16  # DuckDB is slow on wide lines
+# Among rows of numbers, no detector tells one code page from another, so the others are named.
+ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 
 
 def decode(data: bytes, encoding: str | None) -> tuple[bytes, str]:
     """`data` as UTF-8 without a byte-order mark, and the encoding that it had."""
-    if encoding is None and data.isascii() and b"\0" not in data:  # as most large files are
-        return data, "utf_8"
-    candidates = [iana_name(encoding)] if encoding else ENCODINGS
-    if not (matches := charset_normalizer.from_bytes(data, threshold=10, cp_isolation=candidates)):
-        raise ValueError(f"it is not text in {encoding or 'a usual encoding'}; see --encoding")
-    # Bytes are hardly ever valid UTF-8 by chance, however odd the text looks.
-    match = min(matches, key=lambda match: match.chaos - (match.encoding == "utf_8"))
-    return str(match).encode(), match.encoding
+    encoding = (
+        encoding
+        or chardet.detect(
+            data, max_bytes=SAMPLE_BYTES, include_encodings=ENCODINGS, compat_names=False
+        )["encoding"]
+    )
+    if encoding is None:
+        raise ValueError("it is not text in a usual encoding; see --encoding")
+    try:
+        text = data if encoding in ("ascii", "utf-8") else data.decode(encoding).encode()
+    except LookupError:
+        raise ValueError(f"--encoding {encoding} is no known encoding") from None
+    return text.removeprefix(codecs.BOM_UTF8), encoding
 
 
 def parse(text: bytes, separator: str | None) -> tuple[pl.DataFrame, str]:
@@ -62,6 +69,7 @@ def _sample(text: bytes) -> list[str]:
 
 
 def _sniff(lines: list[str]) -> str:
+    lines = lines[: max(20, SNIFFED_CHARACTERS // max(map(len, lines)))]
     options = "all_varchar = true, null_padding = true, ignore_errors = true"
     query = f"SELECT Delimiter FROM sniff_csv(?, {options})"
     with tempfile.TemporaryDirectory() as folder, duckdb.connect() as database:

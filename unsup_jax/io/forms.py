@@ -3,14 +3,17 @@
 import itertools
 import re
 from collections.abc import Sequence
+from typing import TypeVar
 
 import polars as pl
 
 Row = Sequence[str]
+Cells = TypeVar("Cells", pl.Series, pl.Expr)
 
 MISSING = ["", "na", "n/a", "nan", "null", "none", "<na>", "?", "-", "#n/a", "#div/0!", "#value!"]
 NUMBER = re.compile(r"[-+−]?[.,]?\d(?:[\d.,]|[\s']\d{3})*(?:[eE][-+]?\d+)?")
 COMMA_NUMBER = re.compile(r"^[-+]?[\d.]+,\d+([eE][-+]?\d+)?$")
+LEDGER_NEGATIVE = r"^(?:\((\d[\d.,' ]*)\)|(\d[\d.,' ]*)-)$"  # (1.5) or 1.5-
 UNIT_SEPARATOR = "\x1f"  # stands in for a separator of several characters
 
 
@@ -122,6 +125,7 @@ def decimal_mark(rows: list[Row], separator: str | None) -> str | None:
 def plain_numbers(cells: pl.Series, decimal: str | None) -> pl.Series:
     """Cells with their numbers respelled as 1234.5. Without a `decimal`, 1,234 is left alone."""
     cells = cells.str.normalize("NFKC").str.replace("−", "-", literal=True)
+    cells = cells.str.replace(LEDGER_NEGATIVE, "-${1}${2}")
     point, thousands = (",", ". '") if decimal == "," else (".", ", '")
     grouped = cells.str.contains(rf"^[-+]?[1-9]\d{{0,2}}([{thousands}]\d{{3}})+([{point}]\d*)?$")
     if decimal is None:
@@ -131,7 +135,7 @@ def plain_numbers(cells: pl.Series, decimal: str | None) -> pl.Series:
     return cells.str.replace(point, ".", literal=True)
 
 
-def is_missing(cells: pl.Series) -> pl.Series:
+def is_missing(cells: Cells) -> Cells:
     return cells.str.to_lowercase().is_in(MISSING).fill_null(True)
 
 

@@ -82,7 +82,7 @@ def prepare(
     """
     table = as_table(table)
     if columns:
-        names = [table.name(name) for name in columns]
+        names = list(dict.fromkeys(map(table.name, columns)))
     else:
         names = feature_columns(table, exclude, "; --columns names the ones to use")
     x = table.numbers(names, allow_missing=True)

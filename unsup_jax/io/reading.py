@@ -39,7 +39,7 @@ def read_table(
     data = sys.stdin.buffer.read() if str(path) == "-" else _read_bytes(Path(path))
     try:
         if data.startswith(b"\x1f\x8b"):
-            data = gzip.decompress(data)
+            data = _unzipped(data, source)
         if data.startswith(b"\x93NUMPY"):
             return as_table(np.load(io.BytesIO(data)), source)
         if data.startswith(b"PAR1\x15"):
@@ -48,12 +48,17 @@ def read_table(
             grid = _read_sheet(data, sheet, source)
         else:
             data, found = delimited.decode(data, encoding)
-            if not encoding and found not in ("utf_8", "utf_16"):
+            if not encoding and found == "cp1252":
                 log.warning(f"{source}: read as {found}; --encoding names another")
             grid, separator = delimited.parse(data.split(b"\n", skip)[-1], separator)
             skip = 0
         del data
         return _table_in(grid[skip:], source, separator, decimal, header)
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ValueError(
+            f"cannot read {source}: line {line} is in another encoding; --encoding names it"
+        ) from None
     except FORMAT_ERRORS as error:
         raise ValueError(f"cannot read {source}: {error}") from None
 
@@ -70,6 +75,18 @@ def _read_bytes(path: Path) -> bytes:
             f"{present / 1e9:,.1f} GB: uj.io.open_rows streams .npy and Parquet files"
         )
     return path.read_bytes()
+
+
+def _unzipped(data: bytes, source: str) -> bytes:
+    present = psutil.virtual_memory().total
+    with gzip.open(io.BytesIO(data)) as file:
+        content = file.read(present // MEMORY_PER_BYTE)
+        if file.read(1):
+            raise MemoryError(
+                f"reading {source} needs more than the {present / 1e9:,.1f} GB that there are, "
+                "once it is unzipped"
+            )
+    return content
 
 
 def _read_sheet(data: bytes, sheet: str | None, source: str) -> pl.DataFrame:

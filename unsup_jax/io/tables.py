@@ -32,19 +32,19 @@ class Table:
 
     @classmethod
     def from_cells(cls, cells: pl.DataFrame, source: str, decimal: str | None = ".") -> Self:
-        values = cells.select(_as_float(i, dtype) for i, dtype in enumerate(cells.dtypes))
+        floats = cells.select(_as_float(i, dtype) for i, dtype in enumerate(cells.dtypes))
+        values = floats.fill_nan(None)  # inside the same select, it would parse every cell twice
         # A column of plain numbers, the usual case, needs no second look.
-        reread = [
-            _reread(given, decimal)
+        doubtful = [
+            given
             for given, parsed in zip(cells, values, strict=True)
             if given.dtype == pl.String
             and (decimal == "," or parsed.null_count() > given.null_count())
         ]
-        return cls(
-            cells.with_columns(text for text, _ in reread),
-            values.with_columns(numbers for _, numbers in reread),
-            source,
-        )
+        if doubtful:
+            texts, numbers = _reread(doubtful, decimal)
+            cells, values = cells.with_columns(texts), values.with_columns(numbers)
+        return cls(cells, values, source)
 
     def __len__(self) -> int:
         return self.cells.height
@@ -57,7 +57,7 @@ class Table:
         """The name of a column, exact or else up to case and spacing; None if it is absent."""
         if isinstance(column, int):
             return self.columns[column] if column < self.cells.width else None
-        if column in self.columns:
+        if self.cells.get_column(column, default=None) is not None:
             return column
         alike = [name for name in self.columns if _folded(name) == _folded(column)]
         return alike[0] if len(alike) == 1 else None
@@ -213,7 +213,7 @@ def _frame_of(columns: Mapping[Any, Any]) -> pl.DataFrame:
 def _as_float(position: int, dtype: pl.DataType) -> pl.Expr:
     column = pl.nth(position)
     if dtype.is_numeric() or dtype in (pl.String, pl.Boolean):
-        return column.cast(pl.Float64, strict=False).fill_nan(None)
+        return column.cast(pl.Float64, strict=False)
     return pl.when(column.is_null()).then(pl.lit(None, pl.Float64)).name.keep()
 
 
@@ -222,14 +222,32 @@ def tidy(cells: pl.Series) -> pl.Series:
     return cells.str.strip_chars().str.replace(f"^'({FORMULA_START})", "$1").replace("", None)
 
 
-def _reread(cells: pl.Series, decimal: str | None) -> tuple[pl.Series, pl.Series]:
-    """A column's cells and values. Where all cells are numbers, they come back spelled plainly."""
-    cells = tidy(cells)
-    plain = forms.plain_numbers(cells, decimal)
-    digits = plain.str.to_lowercase().replace({"true": "1", "false": "0"})
-    values = digits.cast(pl.Float64, strict=False).fill_nan(None)
-    all_numbers = (values.is_not_null() | forms.is_missing(cells)).all()
-    return plain if all_numbers and not ID_NAME.fullmatch(cells.name) else cells, values
+def _reread(columns: list[pl.Series], decimal: str | None) -> tuple[list[pl.Series], ...]:
+    """The columns' cells and values. One that is all numbers comes back spelled plainly."""
+    cells = pl.concat(columns, rechunk=True)  # end to end, so that many columns cost no more calls
+    plain = cells.str.replace(",", ".", literal=True) if decimal == "," else cells.clone()
+    values = plain.cast(pl.Float64, strict=False).fill_nan(None)
+    is_odd = values.is_null() & cells.is_not_null()
+    if decimal == ",":
+        is_odd |= cells.str.contains(".", literal=True)
+
+    odd, is_word = is_odd.arg_true(), np.zeros(len(cells), bool)
+    if len(odd):
+        tidied = tidy(cells.gather(odd))
+        respelled = forms.plain_numbers(tidied, decimal)
+        digits = respelled.str.to_lowercase().replace({"true": "1", "false": "0"})
+        numbers = digits.cast(pl.Float64, strict=False).fill_nan(None)
+        is_word[odd] = numbers.is_null() & ~forms.is_missing(tidied)
+        for whole, part in (cells, tidied), (plain, respelled), (values, numbers):
+            whole.scatter(odd, part)
+
+    texts, floats, rows = [], [], len(columns[0])
+    for i, column in enumerate(columns):
+        own = slice(i * rows, (i + 1) * rows)
+        as_given = is_word[own].any() or ID_NAME.fullmatch(column.name)
+        texts.append((cells if as_given else plain)[own].alias(column.name))
+        floats.append(values[own].alias(column.name))
+    return texts, floats
 
 
 def _folded(name: str) -> str:

@@ -67,20 +67,21 @@ def _inert(cells: pl.Expr) -> pl.Expr:
 
 def _typed(frame: pl.DataFrame) -> pl.DataFrame:
     """With text columns as numbers where that changes no id: no leading zero, no lost digit."""
+    text = cs.string()
+    if not (names := frame.select(text).columns):
+        return frame
+    present = frame.select(pl.when(~forms.is_missing(text)).then(text))
 
-    def typed(cells: pl.Series) -> pl.Series:
-        present = cells.set(forms.is_missing(cells), None)
-        whole = r"^-?(0|[1-9]\d{0,14})"
-        if not present.count():
-            return cells
-        if present.str.contains(f"{whole}$").all():
-            return present.cast(pl.Int64)
-        is_decimal = present.str.contains(rf"{whole}(\.\d+|(\.\d+)?[eE][-+]\d+)?$").all()
-        return (
-            present.cast(pl.Float64) if is_decimal and not ID_NAME.fullmatch(cells.name) else cells
-        )
+    def all_match(pattern: str) -> tuple[bool, ...]:
+        return present.select(text.str.contains(pattern).all() & (text.count() > 0)).row(0)
 
-    return frame.with_columns(typed(cells) for cells in frame if cells.dtype == pl.String)
+    whole = r"^-?(0|[1-9]\d{0,14})"
+    kinds = all_match(f"{whole}$"), all_match(rf"{whole}(\.\d+|(\.\d+)?[eE][-+]\d+)?$")
+    return frame.with_columns(
+        present[name].cast(pl.Int64 if is_whole else pl.Float64)
+        for name, is_whole, is_decimal in zip(names, *kinds, strict=True)
+        if is_whole or (is_decimal and not ID_NAME.fullmatch(name))
+    )
 
 
 def _write_sheet(file: BinaryIO, frame: pl.DataFrame) -> None:
