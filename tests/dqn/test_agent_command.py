@@ -8,6 +8,8 @@ from PIL import Image
 import unsup_jax as uj
 from unsup_jax import cli
 
+pytestmark = pytest.mark.xdist_group("cartpole")  # one worker compiles the shared programs
+
 
 @pytest.fixture
 def command(capsys, tmp_path, monkeypatch):
@@ -38,6 +40,8 @@ def test_train_resume_play_and_predict(command, tmp_path):
     command("predict agent.uj states.csv --out actions.csv")
     expected = uj.dqn.act(uj.load("agent.uj"), rows)
     np.testing.assert_array_equal(pl.read_csv("actions.csv")["action"], expected)
+    command("predict agent.uj actions.csv --out again.csv")
+    np.testing.assert_array_equal(pl.read_csv("again.csv")["action"], expected)
     pl.DataFrame(rows[:, :3], list("abc")).write_csv("short.csv")
     assert "is 4 numbers, but short.csv has 3" in command("predict agent.uj short.csv", 1)
     assert "holds no agent" in command("agent play run/training.uj", 1)

@@ -9,6 +9,7 @@ import pytest
 import unsup_jax as uj
 from tests.conformance.cases_dqn import CONFIG
 
+pytestmark = pytest.mark.xdist_group("dqn")  # one worker compiles the shared programs
 KEY, STATES = jax.random.key(0), np.eye(6)
 ENV, ROVER = uj.envs.make("MarsRover-v0")
 

@@ -12,6 +12,7 @@ from gymnax.environments.classic_control import CartPole
 import unsup_jax as uj
 from unsup_jax.dqn import training
 
+pytestmark = pytest.mark.xdist_group("cartpole")  # one worker compiles the shared programs
 KEY = jax.random.key(0)
 ENV, PARAMS = uj.envs.make("CartPole-v1")
 CONFIG = uj.dqn.preset("CartPole-v1")
@@ -119,6 +120,8 @@ def test_act_takes_one_observation_a_batch_or_a_tracer(agent, compilations):
     np.testing.assert_array_equal(jax.vmap(uj.dqn.act, (None, 0))(agent, observations), actions)
     with compilations() as seen:
         assert uj.dqn.q_values(agent, observations[:300].reshape(3, 100, 4)).shape == (3, 100, 2)
+        for count in (1, 33, 1025, 1999):
+            np.testing.assert_array_equal(uj.dqn.act(agent, observations[:count]), actions[:count])
     assert seen == []
     with pytest.raises(ValueError, match=r"shape \(4,\), but has \(5,\)"):
         uj.dqn.act(agent, np.zeros(5))

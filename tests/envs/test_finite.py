@@ -1,8 +1,10 @@
 import jax
 import numpy as np
+import pytest
 
 import unsup_jax as uj
 
+pytestmark = pytest.mark.xdist_group("envs")  # one worker compiles the shared programs
 KEY = jax.random.key(0)
 
 

@@ -6,6 +6,7 @@ import unsup_jax as uj
 from unsup_jax.plot.episodes import MOST_FRAMES
 from unsup_jax.plot.scenes import Moment, scene_for
 
+pytestmark = pytest.mark.xdist_group("envs")  # one worker compiles the shared programs
 KEY = jax.random.key(0)
 
 

@@ -8,6 +8,7 @@ from gymnax.environments.environment import Environment
 
 import unsup_jax as uj
 
+pytestmark = pytest.mark.xdist_group("envs")  # one worker compiles the shared programs
 SIZES = {
     "LunarLander-v3": (8, 4),
     "Truck-v0": (6, 9),

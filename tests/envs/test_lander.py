@@ -9,6 +9,7 @@ import unsup_jax as uj
 from experiments.lander_fidelity import play_box2d, play_ours, reference_policies
 from unsup_jax.envs import lander, lander_physics
 
+pytestmark = pytest.mark.xdist_group("envs")  # one worker compiles the shared programs
 ENV, PARAMS = uj.envs.make("LunarLander-v3")
 KEY = jax.random.key(0)
 step = jax.jit(ENV.step_env)

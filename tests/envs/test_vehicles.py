@@ -9,6 +9,7 @@ import unsup_jax as uj
 from experiments.vehicles import RANDOM, VEHICLES, blind_goal_rate
 from unsup_jax.envs.helicopter import mast
 
+pytestmark = pytest.mark.xdist_group("envs")  # one worker compiles the shared programs
 KEY = jax.random.key(0)
 
 

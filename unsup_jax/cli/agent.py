@@ -19,7 +19,6 @@ from unsup_jax.cli.options import (
     SeedOption,
     check_outputs,
 )
-from unsup_jax.cli.predict import model_and_matrix
 from unsup_jax.cli.results import report
 from unsup_jax.cli.sweeping import NO_SWEEP, Floats, Integers, SweepOptions, run_sweep, single
 
@@ -135,17 +134,19 @@ def play(
     report(result, json=json)
 
 
-def predict_columns(saved: Any, table: "uj.io.Table") -> dict[str, Any]:
-    if not isinstance(saved, uj.dqn.Agent):
-        raise ValueError(f"a {type(saved).__name__} predicts nothing: only an agent does")
-    size = math.prod(saved.observation_shape)
-    _, x, _ = model_and_matrix(saved, table)
-    if x.shape[1] != size:
+def predict_columns(agent: "uj.dqn.Agent", table: "uj.io.Table") -> dict[str, Any]:
+    from unsup_jax.io.tables import listed
+
+    size = math.prod(agent.observation_shape)
+    names = uj.io.feature_columns(table, exclude=["action"])
+    if len(names) != size:
         raise ValueError(
-            f"an observation of {saved.environment} is {size} numbers, "
-            f"but {table.source} has {x.shape[1]} numeric columns"
+            f"an observation of {agent.environment} is {size} numbers, "
+            f"but {table.source} has {len(names)} numeric columns: {listed(names)}"
         )
-    return {"action": uj.dqn.act(saved, x.reshape(-1, *saved.observation_shape))}
+    log.info(f"{table.source}: an observation is {listed(names)}, in this order")
+    observations = table.numbers(names).reshape(-1, *agent.observation_shape)
+    return {"action": uj.dqn.act(agent, observations)}
 
 
 def _train_one(fit: Callable[..., "uj.dqn.Agent"], sweep: SweepOptions) -> "uj.dqn.Agent":

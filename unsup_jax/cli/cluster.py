@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from cyclopts import Parameter
+from cyclopts.validators import Number
 
 import unsup_jax as uj
 from unsup_jax.cli.options import (
@@ -42,7 +43,8 @@ def cluster(
     max_k: Annotated[
         int | None,
         Parameter(
-            help="Without --k, the most to try. Default: the root of the rows, from 10 to 60."
+            validator=Number(gte=2),
+            help="Without --k, the most to try. Default: the root of the rows, from 10 to 60.",
         ),
     ] = None,
     columns: ColumnsOption = None,

@@ -20,6 +20,7 @@ from unsup_jax.cli.options import (
     SeedOption,
     check_outputs,
     column_names,
+    same_file,
 )
 from unsup_jax.cli.predict import model_and_matrix
 from unsup_jax.cli.results import report
@@ -87,12 +88,14 @@ def detect(
     if label and table.find(label) in names:
         raise ValueError(f"--columns includes the label column {label!r}")
     training = _training_rows(x, preprocessing.means)
-    labelled = label and (not validation or (table.find(label) and not _same(file, validation)))
-    own_labels = _labels(table, label) if labelled and label else None
+    validates_itself = validation == file or bool(validation and same_file(file, validation))
+    own_labels = None  # they test the result, so they must not have chosen it
+    if label and not validates_itself and (table.find(label) or not validation):
+        own_labels = _labels(table, label)
 
     details: dict[str, Any] = {}
     if validation and label:
-        held_table = table if _same(file, validation) else reading.table(validation)
+        held_table = table if validates_itself else reading.table(validation)
         held = preprocessing.apply(held_table, fill_missing=False), _labels(held_table, label)
         if not held[1].any():
             raise ValueError(f"{validation} holds no anomaly: no row has {label} 1")
@@ -164,10 +167,6 @@ def _labels(table: "uj.io.Table", column: str) -> Any:
             f"{table.text(column)[row] or ''!r}, but a label is 1 for an anomaly or 0"
         )
     return values
-
-
-def _same(file: Path, other: Path) -> bool:
-    return file == other or (file.exists() and other.exists() and file.samefile(other))
 
 
 def _compare(

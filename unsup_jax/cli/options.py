@@ -89,14 +89,15 @@ def check_outputs(inputs: Iterable[Path | None], **outputs: Path | None) -> None
         if name in ("out", "runs"):
             uj.io.table_suffix(path)
         for other, role in taken.items():
-            if _same_file(path, other):
+            if same_file(path, other):
                 raise ValueError(f"{option} {path} would replace {role}: choose another name")
         taken[path] = f"the file of {option}"
 
 
-def _same_file(output: Path, other: Path) -> bool:
-    if not output.is_file():
-        return not output.exists() and output.resolve() == other.resolve()
+def same_file(path: Path, other: Path) -> bool:
+    """Whether two names lead to one file, which need not exist yet. A device counts as none."""
+    if not path.is_file():
+        return not path.exists() and path.resolve() == other.resolve()
     if str(other) == "-":  # as in `< data.csv`
-        return os.path.samestat(output.stat(), os.fstat(0))
-    return other.exists() and output.samefile(other)
+        return os.path.samestat(path.stat(), os.fstat(0))
+    return other.exists() and path.samefile(other)

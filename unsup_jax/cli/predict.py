@@ -11,12 +11,12 @@ from unsup_jax.cli.options import DETECT, InputFile, OutOption, Reading, check_o
 
 # The command that fits a kind of model also says what it predicts, in `predict_columns`.
 COMMAND_OF = {
-    "kmeans": "cluster",
-    "anomaly": "detect",
-    "collaborative": "recommend",
-    "two_tower": "recommend",
-    "io": "recommend",
-    "dqn": "agent",
+    "kmeans.Model": "cluster",
+    "anomaly.Model": "detect",
+    "collaborative.Model": "recommend",
+    "two_tower.Model": "recommend",
+    "io.recommender.Recommender": "recommend",
+    "dqn.Agent": "agent",
 }
 
 
@@ -32,11 +32,10 @@ def predict(
     check_outputs([model, file], out=out)
     saved = uj.load(model)
     inner = saved.model if isinstance(saved, uj.io.TableModel) else saved
-    kind = (getattr(inner, "saved_as", None) or "").partition(".")[0]
-    if kind not in COMMAND_OF:
+    if not (command := COMMAND_OF.get(getattr(inner, "saved_as", ""))):
         raise ValueError(f"{model} holds a {type(inner).__name__}, which predicts nothing")
     table = reading.table(file)
-    columns = import_module(f"unsup_jax.cli.{COMMAND_OF[kind]}").predict_columns(saved, table)
+    columns = import_module(f"unsup_jax.cli.{command}").predict_columns(saved, table)
     uj.io.write_table(out or "-", table.with_columns(columns))
 
 

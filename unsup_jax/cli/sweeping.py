@@ -7,7 +7,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from cyclopts import Parameter, Token
+from cyclopts import Parameter, Token, validators
 
 import unsup_jax as uj
 from unsup_jax.cli.results import report
@@ -43,7 +43,11 @@ class SweepOptions:
     seeds: Annotated[int, Parameter(help="Runs of each setting.")] = 1
     runs: Annotated[Path | None, Parameter(help="Write the table of runs here.")] = None
     checkpoint: Annotated[
-        Path | None, Parameter(help="A folder that keeps finished runs, which a rerun skips.")
+        Path | None,
+        Parameter(
+            validator=validators.Path(file_okay=False),
+            help="A folder that keeps finished runs, which a rerun skips.",
+        ),
     ] = None
 
     def wanted(self, options: Options) -> bool:

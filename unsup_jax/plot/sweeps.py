@@ -6,7 +6,7 @@ import polars as pl
 from matplotlib.figure import Figure
 
 import unsup_jax as uj
-from unsup_jax.plot.figures import new_figure
+from unsup_jax.plot.figures import literal, new_figure
 
 MOST_LABELLED_LINES = 10
 
@@ -54,4 +54,4 @@ def _panel(axes: Any, summary: pl.DataFrame, name: str, others: list[str]) -> No
 
 
 def _short(value: Any) -> str:
-    return f"{value:.3g}" if isinstance(value, float) else str(value).replace("$", r"\$")
+    return f"{value:.3g}" if isinstance(value, float) else literal(str(value))
