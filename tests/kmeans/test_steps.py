@@ -39,6 +39,14 @@ def test_traced_assign_finds_the_nearest_to_within_float32(seed, exponent, offse
     np.testing.assert_allclose(chosen, squared.min(1), rtol=1e-6)
 
 
+@pytest.mark.parametrize("columns", [2, 5])
+def test_traced_assign_is_exact_for_centroids_that_are_products(columns):
+    centroids = (1e5 + 10 * np.arange(3.0)[:, None] * np.ones(columns)).astype(np.float32)
+    assign = jax.jit(lambda x, thrice: uj.kmeans.assign(x, thrice * (1 / 3)))
+    labels = assign(np.repeat(centroids, 100, axis=0), 3 * centroids + 1)
+    np.testing.assert_array_equal(labels, np.repeat(np.arange(3), 100))
+
+
 @given(seeds, st.floats(0, 1))
 def test_list_selected_is_flatnonzero(seed, share):
     selected = np.random.default_rng(seed).random(1000) < share

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from unsup_jax.parallel.rows import aligned_empty
+from unsup_jax.parallel import aligned_empty
 
 
 def origin_of(x: Any) -> Any:

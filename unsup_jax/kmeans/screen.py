@@ -1,12 +1,18 @@
 """Finding the nearest centroid with one matrix product, and knowing when to trust it."""
 
+import operator
+from collections.abc import Callable
+from functools import partial, reduce
+
 import jax.numpy as jnp
 from jax import Array, lax
 
 from unsup_jax.kmeans.points import squared_norm
-from unsup_jax.kmeans.tiles import column_min
+from unsup_jax.kmeans.tiles import entry, two_least
 from unsup_jax.parallel import on_cpu
 from unsup_jax.record import Record
+
+FEW_COLUMNS = 4
 
 
 def huge(like: Array) -> float:
@@ -34,7 +40,10 @@ class Screen(Record):
 
     @classmethod
     def of(cls, centroids: Array, centre: Array, active: Array | bool = True) -> "Screen":
-        offsets = centroids - centre
+        # Slopes and intercepts cancel only if they hold the very same offsets. XLA works those out
+        # twice, and but for the maximum might merge just one into a multiply-add.
+        lowest = jnp.finfo(centre.dtype).min
+        offsets = jnp.maximum(centroids, lowest) - jnp.maximum(centre, lowest)
         intercepts = (offsets * (offsets + 2 * centre)).sum(-1)
         return cls(centroids, centre, -2 * offsets, jnp.where(active, intercepts, huge(centre)))
 
@@ -42,10 +51,13 @@ class Screen(Record):
     def active(self) -> Array:
         return self.intercepts < huge(self.centre)
 
+    def products(self, x: Array) -> Array:
+        """(k, rows), the layout whose minimum over k vectorises."""
+        return jnp.inner(self.slopes, x, precision=lax.Precision.HIGHEST)
+
     def squared(self, x: Array, norms: Array) -> Array:
-        """(k, rows), the layout whose minimum over k vectorises. `norms` is |x − centre|²."""
-        products = jnp.inner(self.slopes, x, precision=lax.Precision.HIGHEST)
-        return products + self.intercepts[:, None] + norms
+        """(k, rows) squared distances. `norms` is |x − centre|²."""
+        return self.products(x) + self.intercepts[:, None] + norms
 
     def rounding(self, squared: Array, norms: Array) -> Array:
         """How far off an entry of `squared` can be."""
@@ -61,16 +73,24 @@ class Screen(Record):
         low_bits = (1 << (k - 1).bit_length()) - 1
         unsigned = jnp.dtype(f"uint{floats.bits}").type
         value_bits = unsigned(2 ** (floats.bits - 1) - 1 - low_bits)  # no sign: it is rounding
-        packed = self.squared(x, norms).view(unsigned) & value_bits
-        packed |= jnp.arange(k, dtype=unsigned)[:, None]
-        first = column_min(packed)
-        second = column_min(packed - (first + 1)) + first + 1  # the first wraps round to the top
+        product = self._product_of(x)
 
+        def packed(j: Array) -> Array:
+            squared = product(j) + entry(self.intercepts, j) + norms
+            return squared.view(unsigned) & value_bits | j.astype(unsigned)
+
+        first, second = two_least(packed, k, jnp.full_like(norms, huge(x)).view(unsigned))
         near, far, packing = first.view(x.dtype), second.view(x.dtype), floats.eps * low_bits
-        far = jnp.where(k > 1, far, huge(x))
         upper = near * (1 + packing) + self.rounding(near, norms)
         lower = jnp.maximum(far * (1 - packing) - self.rounding(far, norms), 0)
         return Bounds((first & low_bits).astype(jnp.int32), jnp.sqrt(upper), jnp.sqrt(lower))
+
+    def _product_of(self, x: Array) -> Callable[[Array], Array]:
+        """A function from j to `products(x)[j]`."""
+        if x.shape[1] > FEW_COLUMNS:
+            return partial(entry, self.products(x))
+        columns = list(x.T)  # so short a product costs less than storing it does
+        return lambda j: reduce(lax.add, map(operator.mul, entry(self.slopes, j), columns))
 
     def nearest(self, x: Array, norms: Array) -> Bounds:
         """`bounds`, with the doubtful rows and a few after each labelled from plain differences."""

@@ -13,13 +13,20 @@ from unsup_jax.parallel import on_cpu
 Carry = TypeVar("Carry")
 Result = TypeVar("Result")
 WORD = 32
+UNROLL = 8
 
 
 def tile_size(n: int, k: int) -> int:
     """Rows in a tile: their k distances stay in a CPU's cache, or fill an accelerator."""
     if not on_cpu():
         return min(n, max(1024, 2**24 // k))
-    return min(n, 256 if n < 4096 else 512)
+    # Odd multiples of 64: at a power of two, the k rows of distances would share cache lines.
+    return min(n, 192 if n < 4096 or k > 512 else 576 if n < 16384 or k > 64 else 1088)
+
+
+def entry(array: Array, index: Array) -> Array:
+    """`array[index]` for one index, which past the end repeats the last."""
+    return lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)
 
 
 def take(array: Array, rows: Array) -> Array:
@@ -30,6 +37,23 @@ def take(array: Array, rows: Array) -> Array:
 def put(array: Array, rows: Array, values: Array) -> Array:
     """`array` with `values` at `rows`, where rows past the end are skipped."""
     return array.at[rows].set(values, mode="drop", wrap_negative_indices=False)
+
+
+def two_least(values: Callable[[Array], Array], count: int, top: Array) -> tuple[Array, Array]:
+    """In each lane, the least and the next least of `top` and the distinct `values(0..count)`."""
+    if not on_cpu():
+        matrix = jax.vmap(values)(jnp.arange(count))
+        least = jnp.minimum(matrix.min(0), top)
+        return least, jnp.where(matrix > least, matrix, top).min(0)
+
+    def meet(j: Array, found: tuple[Array, Array]) -> tuple[Array, Array]:
+        new = jnp.where(j < count, values(j), top)
+        return lax.min(found[0], new), lax.min(found[1], lax.max(found[0], new))
+
+    # The rows of one turn fuse into a vector loop, and the values are never stored.
+    turns = -(-count // UNROLL)
+    unroll = -(-count // turns)
+    return lax.fori_loop(0, turns * unroll, meet, (top, top), unroll=unroll)
 
 
 def column_min(matrix: Array) -> Array:
@@ -73,33 +97,28 @@ def fold_selected(
 def list_selected(selected: Array, spare: int = 0) -> tuple[Array, Array]:
     """The indices of the true entries, then at least `spare` times n, and their count.
 
-    `jnp.nonzero` takes ten times as long on a CPU, about as long as the distances it would save.
-    Here the mask is packed into words, and each word writes its indices in one vector store.
+    `nonzero` takes ten times as long on a CPU, about as long as the distances it would save.
+    There the mask is packed into words, and each word writes its indices in one vector store.
     """
-    mask = jnp.pad(selected, (0, -len(selected) % WORD)).reshape(-1, WORD)
+    n = len(selected)
+    if not on_cpu():
+        return jnp.flatnonzero(selected, size=n + spare, fill_value=n), selected.sum()
+    mask = jnp.pad(selected, (0, -n % WORD)).reshape(-1, WORD)
     lanes = jnp.arange(WORD, dtype=jnp.uint32)
-    words = (mask.astype(jnp.uint32) << lanes).sum(1, dtype=jnp.uint32, keepdims=True)
-    counts = lax.population_count(words)
-    ends = _running_total(counts[:, 0])
+    words = (mask.astype(jnp.uint32) << lanes).sum(1, dtype=jnp.uint32)
 
-    indices = WORD * jnp.arange(len(words), dtype=jnp.uint32)[:, None] + _nth_set_bit(words, lanes)
-    listed = lax.scatter_add(
-        jnp.full(mask.size + spare, len(selected), jnp.int32),
-        (ends[:, None] - counts).astype(jnp.int32),
-        jnp.where(lanes < counts, indices.astype(jnp.int32) - len(selected), 0),
-        lax.ScatterDimensionNumbers((1,), (), (0,)),
-    )
-    return listed, ends[-1].astype(jnp.int32)
+    def append(i: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        listed, count = carry
+        word = entry(words, i)
+        found = lax.population_count(word)
+        indices = jnp.where(lanes < found, WORD * i + _nth_set_bit(word, lanes).view(jnp.int32), n)
+        listed = lax.dynamic_update_slice(
+            listed, indices.astype(jnp.int32), [count], allow_negative_indices=False
+        )
+        return listed, count + found.view(jnp.int32)
 
-
-def _running_total(values: Array) -> Array:
-    """`cumsum` by doubling: one small loop, where XLA's own compiles kernels for each level."""
-    n = len(values)
-
-    def add_shifted(level: Array, totals: Array) -> Array:
-        return totals + lax.dynamic_slice_in_dim(jnp.pad(totals, (n, 0)), n - (1 << level), n)
-
-    return lax.fori_loop(0, (n - 1).bit_length(), add_shifted, values)
+    empty = jnp.full(mask.size + spare, n, jnp.int32), jnp.int32(0)
+    return lax.fori_loop(0, len(words), append, empty)
 
 
 def _nth_set_bit(word: Array, n: Array) -> Array:

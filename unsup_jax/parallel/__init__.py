@@ -1,5 +1,6 @@
 """Cores, devices and processes: written once, used by every method."""
 
+from unsup_jax.parallel.blocks import aligned_empty, map_padded
 from unsup_jax.parallel.cores import Progress, core_count, map_runs, map_threads, on_cpu
 from unsup_jax.parallel.devices import split_over_devices, to_devices
 from unsup_jax.parallel.processes import connect, failing_together, gather, share, total
@@ -8,11 +9,13 @@ from unsup_jax.parallel.rows import Rows, as_rows, needs_blocks
 __all__ = [
     "Progress",
     "Rows",
+    "aligned_empty",
     "as_rows",
     "connect",
     "core_count",
     "failing_together",
     "gather",
+    "map_padded",
     "map_runs",
     "map_threads",
     "needs_blocks",

@@ -1,7 +1,6 @@
 """Summing or mapping a pure function over blocks of rows, wherever the rows are."""
 
 import dataclasses
-import math
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import cached_property, lru_cache
@@ -13,13 +12,13 @@ import numpy as np
 from unsup_jax import checks
 from unsup_jax.keys import host_generator
 from unsup_jax.parallel import processes
+from unsup_jax.parallel.blocks import ALIGNMENT, Scratch
 from unsup_jax.parallel.cores import map_threads, on_cpu
 from unsup_jax.parallel.devices import split_over_devices, to_devices
 
 CPU_BLOCK_NUMBERS = 2**20  # 4 MB: a call's overhead vanishes, and the block is still in cache
 ACCELERATOR_BLOCK_NUMBERS = 2**26
 SMALL_FILE_NUMBERS = 2**25  # a file up to this size is read once and kept
-ALIGNMENT = 64  # bytes; a CPU device uses an array that starts on such a boundary without a copy
 LANES = 32  # partial sums; not the number of cores, so that rounding is the same on any machine
 
 
@@ -102,12 +101,12 @@ class Rows:
 
         Every block has one shape; the rows that pad the last have weight 0.
         """
-        compiled, args = _compile(function, True, **static), to_devices(args)
+        compiled, args, scratch = _compile(function, True, **static), to_devices(args), Scratch()
 
         def add_up(lane: range) -> Any:
             sums = None
             for start in lane:
-                parts = jax.device_get(compiled(self._block(start), *args))
+                parts = jax.device_get(compiled(self._block(start, scratch), *args))
                 parts = jax.tree.map(lambda part: part.sum(axis=0, dtype=np.float64), parts)
                 sums = parts if sums is None else jax.tree.map(np.add, sums, parts)
             return sums
@@ -119,17 +118,18 @@ class Rows:
 
     def map(self, function: Callable[..., Any], *args: Any, **static: Any) -> Any:
         """`function(block, weights, *args, **static)`, one result for each of its own rows."""
-        compiled, args = _compile(function, False, **static), to_devices(args)
+        compiled, args, scratch = _compile(function, False, **static), to_devices(args), Scratch()
 
         def fill(start: int) -> None:
             def store(result: np.ndarray, part: jax.Array) -> None:
                 place = result[start : start + len(part)]
                 place[:] = np.asarray(part)[: len(place)]
 
-            jax.tree.map(store, results, compiled(self._block(start), *args))
+            jax.tree.map(store, results, compiled(self._block(start, scratch), *args))
 
         with self._together():
-            shapes = compiled.eval_shape(self._block(0), *args)
+            block = jax.ShapeDtypeStruct((self._starts.step, self.shape[1]), self._dtype)
+            shapes = compiled.eval_shape((block, block.update(shape=block.shape[:1])), *args)
             results = jax.tree.map(
                 lambda s: np.empty((len(self.own), *s.shape[1:]), s.dtype), shapes
             )
@@ -203,31 +203,42 @@ class Rows:
         rows = self._window[start : start + self._starts.step]
         return checks.as_numbers(self.source[rows.start : rows.stop], "x")
 
-    def _block(self, start: int) -> tuple[jax.Array, jax.Array]:
-        """The padded block that begins at `start` and its weights, on the devices."""
+    @cached_property
+    def _is_float32(self) -> bool:
+        return self._read(0).dtype == np.float32
+
+    @property
+    def _dtype(self) -> np.dtype:
+        """Of the blocks."""
+        stays_narrow = not self.widen and self._is_float32
+        return np.dtype(np.float32) if stays_narrow else jax.dtypes.canonicalize_dtype(float)
+
+    def _block(self, start: int, scratch: Scratch) -> tuple[Any, Any]:
+        """The padded block that begins at `start`, and its weights."""
         name = start, jax.dtypes.canonicalize_dtype(float)
         if staged := self._staged.get(name):
             return staged
-        raw = self._read(start)
-        block = self._prepared(
-            raw, raw.dtype if raw.dtype == np.float32 and not self.widen else name[1]
-        )
-        if name not in self._staged:
-            _require_finite(block[: len(raw)], raw, self._window[start])
-        weights = aligned_empty(block.shape[:1], block.dtype)
-        weights[: len(raw)], weights[len(raw) :] = self.own_weights[start : start + len(raw)], 0
-        staged = to_devices((block, weights), split=True)
         # Kept from the second pass on, so that a single pass makes no copy of the data.
-        self._staged[name] = staged if name in self._staged and self._keeps_blocks else None
-        return staged
+        seen = name in self._staged
+        if keep := seen and self._keeps_blocks:
+            scratch = Scratch()
+        raw = self._read(start)
+        block = self._prepared(raw, scratch)
+        if not seen:
+            _require_finite(block[: len(raw)], raw, self._window[start])
+        weights = scratch.empty("weights", block.shape[:1], block.dtype)
+        weights[: len(raw)], weights[len(raw) :] = self.own_weights[start : start + len(raw)], 0
+        self._staged[name] = to_devices((block, weights), split=True) if keep else None
+        return self._staged[name] or (block, weights)
 
-    def _prepared(self, raw: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    def _prepared(self, raw: np.ndarray, scratch: Scratch) -> np.ndarray:
         """`raw` shifted, narrowed and padded, with as few copies as that takes."""
+        dtype = self._dtype
         scaled, moved = np.any(self.scale != 1), np.any(self.origin)
         usable = raw.dtype == dtype and raw.flags.c_contiguous and not raw.ctypes.data % ALIGNMENT
         if usable and len(raw) == self._starts.step and not (scaled or moved):
             return raw
-        block = aligned_empty((self._starts.step, raw.shape[1]), dtype)
+        block = scratch.empty("block", (self._starts.step, raw.shape[1]), dtype)
         used = block[: len(raw)]
         with np.errstate(over="ignore", invalid="ignore"):
             if scaled:
@@ -272,12 +283,6 @@ def _compile(function: Callable[..., Any], summed: bool, /, **static: Any) -> An
 
 def _count(block: jax.Array, weights: jax.Array) -> jax.Array:
     return weights.sum()
-
-
-def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    size = math.prod(shape) * dtype.itemsize
-    memory = np.empty(size + ALIGNMENT, np.uint8)
-    return memory[-memory.ctypes.data % ALIGNMENT :][:size].view(dtype).reshape(shape)
 
 
 def _narrowest(origin: Any, *dtypes: np.dtype) -> np.ndarray:
