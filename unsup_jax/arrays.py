@@ -66,7 +66,8 @@ def in_batches(function: Callable, shared: tuple, rows: tuple, size: int, **stat
     """
     count = len(jax.tree.leaves(rows)[0])
     if count > _BATCHES_WORTH_COMPILING * size or checks.is_traced(shared, rows):
-        return map_padded(partial(_compiled, function, tuple(static.items())), shared, rows, size)
+        compiled = partial(_compiled, function, tuple(static.items()))
+        return in_compiled_batches(compiled, shared, rows, size)
     shared, rows = as_arrays((shared, rows))
 
     def run(start: int) -> Any:
@@ -77,24 +78,22 @@ def in_batches(function: Callable, shared: tuple, rows: tuple, size: int, **stat
     return jax.tree.map(lambda *parts: np.concatenate(parts), *results)
 
 
-def map_padded(compiled: Callable, shared: tuple, rows: tuple, size: int) -> Any:
+def in_compiled_batches(compiled: Callable, shared: tuple, rows: tuple, size: int) -> Any:
     """`compiled(*shared, *rows)` on batches that are padded to `size` rows, joined."""
     leaves, structure = jax.tree.flatten(as_arrays(rows))
-    count, traced = len(leaves[0]), checks.is_traced(shared, rows)
-    xp, size = (jnp, max(min(count, size), 1)) if traced else (np, size)
-    padding = -count % size if count else size
-    padded = [xp.pad(row, [(0, padding)] + [(0, 0)] * (row.ndim - 1)) for row in leaves]
-    batches = [row.reshape((count + padding) // size, size, *row.shape[1:]) for row in padded]
     shared = jax.device_put(shared)
 
     def run(batch: Any) -> Any:
         return compiled(*shared, *jax.tree.unflatten(structure, batch))
 
-    if traced:
-        results = jax.lax.map(run, batches)
-        return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:count], results)
-    results = parallel.map_threads(run, zip(*batches, strict=True))
-    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *results)
+    if not checks.is_traced(shared, rows):
+        return parallel.map_padded(lambda _, *batch: run(batch), leaves, size)
+    count = len(leaves[0])
+    size = max(min(count, size), 1)
+    padded = [jnp.pad(row, [(0, -count % size)] + [(0, 0)] * (row.ndim - 1)) for row in leaves]
+    batches = [row.reshape(len(row) // size, size, *row.shape[1:]) for row in padded]
+    results = jax.lax.map(run, batches)
+    return jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2)[:count], results)
 
 
 @partial(jax.jit, static_argnums=(0, 1))

@@ -8,6 +8,7 @@ import numpy as np
 
 from unsup_jax import checks
 from unsup_jax.arrays import as_arrays, in_batches, namespace
+from unsup_jax.precision import in_default_float
 from unsup_jax.ranking import Seen
 from unsup_jax.ratings import last_of_each_pair
 
@@ -54,4 +55,4 @@ def newcomers_ratings(items: Any, values: Any, count: int, liked: Any) -> tuple[
         kept = last_of_each_pair(np.zeros_like(items), items, None)
         items, values = items[kept], values[kept]
     seen = Seen(np.array([0, len(items)], np.int32), items)
-    return seen, values.astype(jax.dtypes.canonicalize_dtype(float))
+    return seen, in_default_float(values)

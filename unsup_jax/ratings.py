@@ -6,6 +6,7 @@ import jax
 import numpy as np
 
 from unsup_jax import checks, tiling
+from unsup_jax.precision import in_default_float
 from unsup_jax.ranking import Seen
 from unsup_jax.record import Record, static
 from unsup_jax.tiling import Tiles
@@ -104,7 +105,7 @@ class Ratings(Record):
         return cls(
             users.copy(),  # so that a change to the caller's arrays cannot break the layout
             items.copy(),
-            values.astype(jax.dtypes.canonicalize_dtype(float)),
+            in_default_float(values),
             None if times is None else times.astype(np.float64),
             Seen(starts, seen),
             tiling.fill(tiling.pack(counts), by_user, counts),

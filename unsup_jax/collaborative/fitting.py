@@ -13,6 +13,7 @@ from unsup_jax.collaborative.feedback import CONFIDENCE, Feedback, require_allow
 from unsup_jax.collaborative.model import Method, Model
 from unsup_jax.collaborative.noise import Noise
 from unsup_jax.collaborative.task import Baseline, Settings, Task
+from unsup_jax.precision import in_default_float
 from unsup_jax.ratings import Ratings, as_ratings
 
 _STEPS = {"bayes": 150, "als": 10, "gradient": 200}
@@ -195,4 +196,4 @@ def _standardised(features: Any, name: str, rows: int) -> Any:
     # Scaling a rare flag up would let a handful of rows set a large coefficient.
     as_it_is = ((features == 0) | (features == 1)).all(0) | (xp.ptp(features, 0) == 0)
     features = (features - features.mean(0)) / xp.where(as_it_is, 1, features.std(0))
-    return features.astype(jax.dtypes.canonicalize_dtype(float))
+    return in_default_float(features)

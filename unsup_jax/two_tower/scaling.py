@@ -2,10 +2,10 @@
 
 from typing import Any, Self
 
-import jax
 import numpy as np
 
 from unsup_jax.arrays import namespace
+from unsup_jax.precision import in_default_float
 from unsup_jax.record import Record
 
 
@@ -29,7 +29,7 @@ class FeatureScale(Record, saved_as="two_tower.FeatureScale"):
     def apply(self, features: Any) -> Any:
         """The inverse hyperbolic sine leaves ordinary values alone and tames long tails."""
         scaled = (features - self.origin) * self.gain
-        return namespace(scaled).arcsinh(scaled).astype(jax.dtypes.canonicalize_dtype(float))
+        return in_default_float(namespace(scaled).arcsinh(scaled))
 
 
 class RatingScale(Record, saved_as="two_tower.RatingScale"):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from unsup_jax import checks, ranking
-from unsup_jax.arrays import as_arrays, look_up, map_padded, namespace
+from unsup_jax.arrays import as_arrays, in_compiled_batches, look_up, namespace
 from unsup_jax.queries import as_asked, for_pairs, newcomers_ratings
 from unsup_jax.ranking import TopN
 from unsup_jax.two_tower import history
@@ -104,7 +104,7 @@ def _scaled(side: Side, features: Any) -> Any:
 
 
 def _embed(model: Model, side: Side, features: Any, sums: Any) -> Any:
-    return map_padded(embed, (side.weights, model.config), (features, sums), _ROWS_AT_ONCE)
+    return in_compiled_batches(embed, (side.weights, model.config), (features, sums), _ROWS_AT_ONCE)
 
 
 def _extend(model: Model, side: Side, other: Side, features: Any) -> Side:
