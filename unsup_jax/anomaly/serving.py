@@ -12,7 +12,6 @@ from jax import Array, lax
 from unsup_jax import checks, parallel
 from unsup_jax.anomaly.data import as_tiles, tile_rows
 from unsup_jax.anomaly.density import Density
-from unsup_jax.parallel.blocks import aligned_empty
 from unsup_jax.precision import unshared
 
 Kernel = Callable[..., Array]
@@ -52,41 +51,25 @@ def map_tiles(kernel: Kernel, density: Density, *arrays: Any, **static: Any) -> 
     """
     if checks.is_traced(density, arrays):
         return _map_all_tiles(kernel, density, *arrays, **static)
-    n, size = len(arrays[0]), _tile_rows(density, **static)
+    size, compiled = _tile_rows(density, **static), _compile(kernel, **static)
     tile_count = min(max(BLOCK_NUMBERS // (size * density.gaussians.means.size), 8), 64)
     block_rows = size * (tile_count if parallel.on_cpu() else 1)
-    compiled = _compile(kernel, **static)
 
-    def of_blocks(density: Density, starts: range) -> np.ndarray:
-        blocks = [_empty_block(array, block_rows) for array in arrays]
-        results = []
-        for start in starts:
-            used = min(block_rows, n - start)
-            for block, array in zip(blocks, arrays, strict=True):
-                block[:used] = array[start : start + used]
-            tiles = [block.reshape(-1, size, block.shape[1]) for block in blocks]
-            results.append(np.asarray(compiled(density, -(-used // size), tiles))[:used])
-        return np.concatenate(results)
+    def of_blocks(used: int, *blocks: np.ndarray) -> Array:
+        tiles = [block.reshape(-1, size, block.shape[1]) for block in blocks]
+        return compiled(density, -(-used // size), tiles)
 
-    starts = range(0, n, block_rows)
-    share = -(-len(starts) // (2 * parallel.core_count()))
+    floats = [a if a.dtype == np.float32 else a.astype(np.float64, copy=False) for a in arrays]
     with jax.enable_x64(True):
-        if len(starts) == 1:  # threads and a transfer of its own would take longer than the work
-            return of_blocks(unshared(density), starts)
-        of_share = functools.partial(of_blocks, jax.device_put(unshared(density)))
-        shares = [starts[first : first + share] for first in range(0, len(starts), share)]
-        return np.concatenate(parallel.map_threads(of_share, shares))
+        density = unshared(density)
+        if len(arrays[0]) > block_rows:  # for one block, a transfer of its own costs more
+            density = jax.device_put(density)
+        return parallel.map_padded(of_blocks, floats, block_rows)
 
 
 def _tile_rows(density: Density, gaps: int = 0) -> int:
     rows = min(tile_rows(density.gaussians.means[0].size), MOST_TILE_ROWS)
     return rows if density.gaussians.is_diagonal else max(rows >> gaps.bit_length(), 16)
-
-
-def _empty_block(array: np.ndarray, rows: int) -> np.ndarray:
-    """Aligned, so that a CPU device reads it without a copy. Unused rows affect no others."""
-    dtype = np.dtype(np.float32 if array.dtype == np.float32 else np.float64)
-    return aligned_empty((rows, array.shape[1]), dtype)
 
 
 @functools.cache

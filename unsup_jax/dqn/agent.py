@@ -13,10 +13,10 @@ from unsup_jax import checks
 from unsup_jax.dqn.config import Config
 from unsup_jax.dqn.networks import build_network
 from unsup_jax.dqn.scales import Scales, as_features
-from unsup_jax.parallel import map_threads
+from unsup_jax.parallel import map_padded
 from unsup_jax.record import Record, static
 
-BLOCK_ROWS = (1, 32, 1024)  # the only batch sizes that a plain call compiles
+SMALL_BLOCK, LARGE_BLOCK = 32, 1024  # with 1, the only batch sizes that a plain call compiles
 
 
 class History(Record, saved_as="dqn.History"):
@@ -72,16 +72,12 @@ def q_values(agent: Agent, observation: Any) -> Any:
     checks.require_finite(rows, "observation")
     if (count := agent.scales.categories) and not np.isin(rows, range(count)).all():
         raise ValueError(f"an observation must be a whole number from 0 to {count - 1}")
-    size = next((size for size in BLOCK_ROWS if size >= len(rows)), BLOCK_ROWS[-1])
-    padded = np.zeros((max(1, -(-len(rows) // size)) * size, *shape), np.float32)
-    padded[: len(rows)] = rows
-    blocks = padded.reshape(-1, size, *shape)
-    q = (
-        np.concatenate(map_threads(forward, blocks))
-        if len(blocks) > 1
-        else np.array(forward(padded))
-    )
-    return q[: len(rows)].reshape(*batch, agent.num_actions)
+    if len(rows) == 1:  # a control loop's call, which padding and threads would slow by half
+        q = np.array(forward(rows))
+    else:
+        size = SMALL_BLOCK if len(rows) <= SMALL_BLOCK else LARGE_BLOCK
+        q = map_padded(lambda _, block: forward(block), [rows], size)
+    return q.reshape(*batch, agent.num_actions)
 
 
 def act(agent: Agent, observation: Any) -> Any:
