@@ -96,7 +96,7 @@ def in_compiled_batches(compiled: Callable, shared: tuple, rows: tuple, size: in
     return jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2)[:count], results)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@partial(parallel.jit_for_threads, static_argnums=(0, 1))
 def _compiled(function: Callable, static: tuple, *arguments: Any) -> Any:
     with jax.default_matmul_precision("highest"):
         return function(*arguments, **dict(static))

@@ -8,8 +8,12 @@ import numpy as np
 
 
 def fast_key(key: jax.Array) -> jax.Array:
-    """`key` as a Philox key. On a CPU each draw from JAX's default is a slow loop."""
-    return jax.random.wrap_key_data(jnp.resize(jax.random.key_data(key), (2,)), impl="philox4x32")
+    """`key` as a four-word Threefry key. On a CPU each draw from JAX's default is a slow loop.
+
+    Philox is as quick, but XLA cannot compile it for several devices.
+    """
+    words = jnp.resize(jax.random.key_data(key), (4,))
+    return jax.random.wrap_key_data(words, impl="threefry4x32")
 
 
 def random_bits(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:

@@ -15,13 +15,14 @@ import unsup_jax as uj
 from unsup_jax import parallel
 from unsup_jax.collaborative import shares
 from unsup_jax.io.streams import open_rows
+from unsup_jax.keys import fast_key
 from unsup_jax.kmeans import large
 
 STARTS = np.array([[0.0, 0], [1, 1], [1, 1]])  # one must be relocated
 
 
 def run(key, scale):
-    return {"draw": scale * jax.random.normal(key, (100_000,)).sum()}
+    return {"draw": scale * jax.random.normal(fast_key(key), (100_000,)).sum()}
 
 
 def answers(rows, **options):

@@ -96,17 +96,8 @@ def total(
         return source.sum(_block_total, transform, centres, args, statistic=statistic)
 
 
-def require_finite(rows: parallel.Rows) -> None:
-    """Read every row once, which refuses NaN and infinity."""
-    with jax.enable_x64(True):
-        rows.sum(_count)
-
-
 def tile_rows(numbers_per_row: int) -> int:
-    """Rows to take at once: a power of two that stays in cache, or fills an accelerator.
-
-    On a CPU, XLA splits a larger tile over its own threads, which costs more than it saves.
-    """
+    """Rows to take at once: a power of two that stays in cache, or fills an accelerator."""
     rows = min(2**13 // numbers_per_row, 1024) if parallel.on_cpu() else 2**26 // numbers_per_row
     return 1 << max(rows, 128).bit_length() - 1
 
@@ -117,10 +108,6 @@ def as_tiles(x: Array, most: int) -> Array:
     size = min(most, 16 * -(-len(x) // (16 * count)))
     padding = [(0, count * size - len(x))] + [(0, 0)] * (x.ndim - 1)
     return jnp.pad(x, padding).reshape(count, size, *x.shape[1:])
-
-
-def _count(x: Array, weights: Array) -> Array:
-    return weights.sum()
 
 
 def _block_total(

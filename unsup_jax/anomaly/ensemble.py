@@ -75,7 +75,7 @@ def _draw_rows(draws: Any, n: int, size: int) -> Any:
     return (draws[:, :1] % n + strides[draws[:, 1:] % len(strides)] * np.arange(size)) % n
 
 
-@functools.partial(jax.jit, static_argnames="k")
+@functools.partial(parallel.jit_for_threads, static_argnames="k")
 def _fit_member(member: tuple[Array, Array], shrinkage: Any, k: int) -> Gaussians:
     """k-means from the first k rows, and a Gaussian for each cluster.
 

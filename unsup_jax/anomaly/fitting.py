@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from unsup_jax import checks
-from unsup_jax.anomaly.data import SAMPLE_ROWS, Data, Fit, as_source, require_finite, take
+from unsup_jax.anomaly.data import SAMPLE_ROWS, Data, Fit, as_source, take
 from unsup_jax.anomaly.density import Density
 from unsup_jax.anomaly.model import Model
 from unsup_jax.anomaly.options import METHODS, Options, checked_options
@@ -128,7 +128,8 @@ def _check_size(n: int, d: int, options: Options) -> None:
 def _fit(key: Array, source: Any, options: Options, held_rows: int, progress: Any) -> Model:
     held = take(source, _held_indices(source.shape[0], held_rows))
     if options.method == "ensemble" and isinstance(source, Rows) and len(held) < source.shape[0]:
-        require_finite(source)  # the other methods read every row anyway
+        with jax.enable_x64(True):  # the other methods read every row anyway
+            source.require_finite()
     transform = fit_transform(held[:SAMPLE_ROWS], options.transform)
     data = Data(source, transform, in_default_float(transform(held[:SAMPLE_ROWS])[0]), progress)
     fitted = _method(options.method).fit(key, data, options)

@@ -17,7 +17,7 @@ from unsup_jax.keys import fork
 from unsup_jax.kmeans.points import squared_norm
 from unsup_jax.kmeans.screen import Screen
 from unsup_jax.kmeans.seeding import plus_plus
-from unsup_jax.parallel import Progress
+from unsup_jax.parallel import Progress, jit_for_threads
 from unsup_jax.precision import in_default_float, in_float64
 from unsup_jax.record import Record
 
@@ -86,7 +86,7 @@ def bic(log_likelihood: Array, k: Array, n: int, d: int) -> Array:
     return -2 * log_likelihood + (k * (1 + d + d * (d + 1) / 2) - 1) * np.log(n).item()
 
 
-@functools.partial(jax.jit, static_argnames=("sizes", "steps"))
+@functools.partial(jit_for_threads, static_argnames=("sizes", "steps"))
 def _search(
     key: Array, run: Array, z: Array, shrinkage: Any, *, sizes: tuple[int, ...], steps: int
 ) -> tuple[Array, Gaussians]:

@@ -13,6 +13,7 @@ from unsup_jax.anomaly.data import Data, Fit
 from unsup_jax.anomaly.gaussians import Gaussians, Moments
 from unsup_jax.anomaly.options import Options
 from unsup_jax.keys import fast_key, fork
+from unsup_jax.parallel import jit_for_threads
 from unsup_jax.precision import in_float64
 
 RESTARTS = 8
@@ -43,7 +44,7 @@ def concentrate(gaussian: Gaussians, z: Array, trim: Any, shrinkage: Any) -> Gau
     return gs.estimate(moments, gaussian.means, shrinkage)
 
 
-@jax.jit
+@jit_for_threads
 def _search(key: Array, run: Array, z: Array, trim: Any, shrinkage: Any) -> tuple[Array, Gaussians]:
     """Concentrate from a ball round the median, or in later runs round a random row."""
     row = jax.random.bits(fast_key(fork(key, run))) % len(z)

@@ -74,7 +74,7 @@ def _tile_rows(density: Density, gaps: int = 0) -> int:
 
 @functools.cache
 def _compile(kernel: Kernel, **static: Any) -> Any:
-    return jax.jit(functools.partial(_map_first_tiles, kernel, **static))
+    return parallel.jit_for_threads(functools.partial(_map_first_tiles, kernel, **static))
 
 
 def _map_first_tiles(

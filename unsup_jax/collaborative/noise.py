@@ -17,7 +17,7 @@ class Noise(Record):
 
     Threefry is a cipher, so keys that differ in any bit are independent. A key of four words has
     room for those numbers beside the seed, which saves XLA from compiling `jax.random.fold_in` at
-    each use. (Philox is as quick, but XLA cannot compile it for several devices.)
+    each use.
     """
 
     seed: Any  # (2,) of uint32

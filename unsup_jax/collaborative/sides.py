@@ -74,7 +74,7 @@ class Side:
         return jax.tree.map(join, *pieces)
 
 
-@partial(jax.jit, static_argnames=["function", "over_devices"])
+@partial(parallel.jit_for_threads, static_argnames=["function", "over_devices"])
 def _map_tiles(tiles: Tile, shared: Any, function: Callable, over_devices: bool) -> Any:
     def map_part(tiles: Tile, shared: Any) -> Any:
         longest_vector = max(leaf.shape[-1] for leaf in jax.tree.leaves(shared) if leaf.ndim == 2)

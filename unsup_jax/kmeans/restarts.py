@@ -12,7 +12,7 @@ from unsup_jax.kmeans.model import Model
 from unsup_jax.kmeans.points import Points
 from unsup_jax.kmeans.search import deepest_breath, search
 from unsup_jax.kmeans.seeding import random_rows, representatives, top_up
-from unsup_jax.parallel import on_cpu
+from unsup_jax.parallel import jit_for_threads, on_cpu
 from unsup_jax.record import Record, static
 
 
@@ -36,7 +36,7 @@ def sample_size(k: int) -> int:
     return max(2**15, 64 * k)
 
 
-@jax.jit
+@jit_for_threads
 def best_of(key: Array, job: Job, first: Array, stop: Array) -> Model:
     """The best of restarts `first` to `stop`. The others' distortions are left infinite."""
     points = Points.of(job.x, job.weights)

@@ -65,7 +65,7 @@ def elbow(ks: np.ndarray, distortions: np.ndarray) -> np.ndarray:
     return np.interp(ks, ks[[0, -1]], curve[[0, -1]]) - curve
 
 
-@partial(jax.jit, static_argnums=(2, 3))
+@partial(parallel.jit_for_threads, static_argnums=(2, 3))
 def _silhouettes(x: Array, labels: Array, block: int, k: int, start: Array) -> Array:
     rows = jnp.minimum(start + jnp.arange(block), len(x) - 1)
     totals = jax.ops.segment_sum(jnp.sqrt(squared_distances(x, x[rows])), labels, k)

@@ -21,7 +21,7 @@ def tile_size(n: int, k: int) -> int:
     if not on_cpu():
         return min(n, max(1024, 2**24 // k))
     # Odd multiples of 64: at a power of two, the k rows of distances would share cache lines.
-    return min(n, 192 if n < 4096 or k > 512 else 576 if n < 16384 or k > 64 else 1088)
+    return min(n, 192 if n < 4096 else 576 if n < 16384 or k > 32 else 1088)
 
 
 def entry(array: Array, index: Array) -> Array:

@@ -35,13 +35,14 @@ class Estimate(NamedTuple):
     values: jax.Array
     steps: Any = 0
     converged: Any = False
+    least_error: Any = jnp.inf
+    idle_steps: Any = 0  # since the error was least
 
 
 def value_iteration(mdp: MDP, goal: Goal, start: Estimate) -> Estimate:
     def improve(estimate: Estimate) -> Estimate:
         values = backup(mdp, estimate.values, goal.gamma).max(axis=1)
-        _, close = _error(mdp, goal, estimate.values, values)
-        return Estimate(values, estimate.steps + 1, close)
+        return _advanced(mdp, goal, estimate, values)[0]
 
     return _repeat(improve, goal, start)
 
@@ -51,11 +52,10 @@ def modified_policy_iteration(mdp: MDP, goal: Goal, start: Estimate) -> Estimate
 
     def improve(estimate: Estimate) -> Estimate:
         q = backup(mdp, estimate.values, goal.gamma)
-        values = q.max(axis=1)
-        error, close = _error(mdp, goal, estimate.values, values)
-        rough = goal._replace(tol=ROUGH * error, max_steps=SWEEPS)
-        swept = _sweep(follow(mdp, q.argmax(axis=1)), rough, Estimate(values, 0, close))
-        return Estimate(swept.values, estimate.steps + 1, close)
+        estimate, error = _advanced(mdp, goal, estimate, q.max(axis=1))
+        rough = goal._replace(tol=ROUGH * error, max_steps=SWEEPS // SWEEPS_AT_ONCE)
+        start = Estimate(estimate.values, converged=estimate.converged)
+        return estimate._replace(values=_sweep(follow(mdp, q.argmax(axis=1)), rough, start).values)
 
     return _repeat(improve, goal, start)
 
@@ -71,7 +71,8 @@ def policy_iteration(mdp: MDP, goal: Goal, start: Estimate) -> Estimate:
         better = gain > rounding(mdp, values)
         # Rounding can favour each of two tied actions in turn, but cannot raise values for ever.
         stalled = (estimate.steps > start.steps) & ((values - estimate.values).sum() <= 0)
-        improved = Estimate(values, estimate.steps + 1, stalled | ~better.any())
+        converged = stalled | ~better.any()
+        improved = estimate._replace(values=values, steps=estimate.steps + 1, converged=converged)
         return improved, jnp.where(better, q.argmax(axis=1), policy)
 
     greedy = backup(mdp, start.values, goal.gamma).argmax(axis=1)
@@ -108,8 +109,7 @@ def _sweep(chain: MDP, goal: Goal, start: Estimate) -> Estimate:
         values = jax.lax.fori_loop(
             0, SWEEPS_AT_ONCE, lambda _, values: backed_up(values), estimate.values
         )
-        _, close = _error(chain, at_once, estimate.values, values)
-        return Estimate(values, estimate.steps + SWEEPS_AT_ONCE, close)
+        return _advanced(chain, at_once, estimate, values)[0]
 
     return _repeat(improve, goal, start)
 
@@ -118,11 +118,15 @@ def _solves_directly(mdp: MDP) -> bool:
     return mdp.successors is None or mdp.num_states <= FEW_STATES
 
 
-def _error(mdp: MDP, goal: Goal, before: jax.Array, after: jax.Array) -> tuple[jax.Array, ...]:
-    """The error that one backup reveals, and whether to stop: it is small enough, or NaN."""
-    _, error = bracket(mdp, after - before, goal.gamma)
-    floor = rounding(mdp, after) / (1 - goal.gamma)
-    return error, ~(error > jnp.maximum(goal.tol - 3 * floor, floor))
+def _advanced(mdp: MDP, goal: Goal, before: Estimate, values: jax.Array) -> tuple[Estimate, Any]:
+    """The estimate after a backup, and the error that it reveals. A small one or NaN ends a run."""
+    _, error = bracket(mdp, values - before.values, goal.gamma)
+    floor = rounding(mdp, values) / (1 - goal.gamma)
+    # Rounding can keep the values circling above the floor, so it rises while nothing is gained.
+    idle_steps = jnp.where(error < before.least_error, 0, before.idle_steps + 1)
+    close = ~(error > jnp.maximum(goal.tol - 3 * floor, floor * (1 + idle_steps / 4)))
+    least_error = jnp.minimum(error, before.least_error)
+    return Estimate(values, before.steps + 1, close, least_error, idle_steps), error
 
 
 def _goes_on(estimate: Estimate, goal: Goal) -> jax.Array:

@@ -1,7 +1,14 @@
 """Cores, devices and processes: written once, used by every method."""
 
 from unsup_jax.parallel.blocks import aligned_empty, map_padded
-from unsup_jax.parallel.cores import Progress, core_count, map_runs, map_threads, on_cpu
+from unsup_jax.parallel.cores import (
+    Progress,
+    core_count,
+    jit_for_threads,
+    map_runs,
+    map_threads,
+    on_cpu,
+)
 from unsup_jax.parallel.devices import split_over_devices, to_devices
 from unsup_jax.parallel.processes import connect, failing_together, gather, share, total
 from unsup_jax.parallel.rows import Rows, as_rows, needs_blocks
@@ -15,6 +22,7 @@ __all__ = [
     "core_count",
     "failing_together",
     "gather",
+    "jit_for_threads",
     "map_padded",
     "map_runs",
     "map_threads",

@@ -7,9 +7,12 @@ spread their work over Python threads, which needs no global setting.
 import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from functools import wraps
 from typing import Any, TypeVar
 
 import jax
+
+from unsup_jax import checks
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -49,6 +52,22 @@ def map_threads(
             if progress:
                 progress(len(results), len(items))
     return results
+
+
+def jit_for_threads(function: Callable[..., Result], **options: Any) -> Callable[..., Result]:
+    """`jax.jit` for a program that `map_threads` calls on every core.
+
+    XLA would split each sizeable operation over its own threads too, where it only waits its turn.
+    """
+    unsplit = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+    whole = jax.jit(function, compiler_options=unsplit, **options)
+    part = jax.jit(function, **options)  # only a whole program can have compiler options
+
+    @wraps(function)
+    def call(*args: Any, **keywords: Any) -> Result:
+        return (part if checks.is_traced(args, keywords) else whole)(*args, **keywords)
+
+    return call
 
 
 def map_runs(function: Callable[[Any], Result], runs: Any, *, bytes_per_run: int = 1) -> Result:

@@ -13,7 +13,7 @@ from unsup_jax import checks
 from unsup_jax.keys import host_generator
 from unsup_jax.parallel import processes
 from unsup_jax.parallel.blocks import ALIGNMENT, Scratch
-from unsup_jax.parallel.cores import map_threads, on_cpu
+from unsup_jax.parallel.cores import jit_for_threads, map_threads, on_cpu
 from unsup_jax.parallel.devices import split_over_devices, to_devices
 
 CPU_BLOCK_NUMBERS = 2**20  # 4 MB: a call's overhead vanishes, and the block is still in cache
@@ -120,20 +120,20 @@ class Rows:
         """`function(block, weights, *args, **static)`, one result for each of its own rows."""
         compiled, args, scratch = _compile(function, False, **static), to_devices(args), Scratch()
 
-        def fill(start: int) -> None:
-            def store(result: np.ndarray, part: jax.Array) -> None:
-                place = result[start : start + len(part)]
-                place[:] = np.asarray(part)[: len(place)]
+        def of_block(start: int) -> Any:
+            return jax.device_get(compiled(self._block(start, scratch), *args))
 
-            jax.tree.map(store, results, compiled(self._block(start, scratch), *args))
+        def store(start: int, parts: Any) -> None:
+            for result, part in zip(*map(jax.tree.leaves, (results, parts)), strict=True):
+                result[start : start + len(part)] = part[: len(result) - start]
 
         with self._together():
-            block = jax.ShapeDtypeStruct((self._starts.step, self.shape[1]), self._dtype)
-            shapes = compiled.eval_shape((block, block.update(shape=block.shape[:1])), *args)
+            first = of_block(0)
             results = jax.tree.map(
-                lambda s: np.empty((len(self.own), *s.shape[1:]), s.dtype), shapes
+                lambda a: np.empty((len(self.own), *a.shape[1:]), a.dtype), first
             )
-            map_threads(fill, self._starts)
+            store(0, first)
+            map_threads(lambda start: store(start, of_block(start)), self._starts[1:])
         return results
 
     def take(self, indices: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -156,10 +156,14 @@ class Rows:
             weights = self.own_weights[own]
         taken = jax.tree.map(lambda *parts: np.concatenate(parts), *self.gather((x, weights)))
         if not np.isfinite(taken[0]).all():
-            self.sum(_count)  # raises with the row's number in the source
+            self.require_finite()
         if (np.diff(indices) >= 0).all():
             return taken
         return jax.tree.map(lambda array: array[np.argsort(order)], taken)
+
+    def require_finite(self) -> None:
+        """Read every row once, which refuses NaN and infinity by their place in the source."""
+        self.sum(_count)
 
     def gather(self, tree: Any) -> list[Any]:
         """The `tree` of each process that holds some of these rows."""
@@ -203,16 +207,6 @@ class Rows:
         rows = self._window[start : start + self._starts.step]
         return checks.as_numbers(self.source[rows.start : rows.stop], "x")
 
-    @cached_property
-    def _is_float32(self) -> bool:
-        return self._read(0).dtype == np.float32
-
-    @property
-    def _dtype(self) -> np.dtype:
-        """Of the blocks."""
-        stays_narrow = not self.widen and self._is_float32
-        return np.dtype(np.float32) if stays_narrow else jax.dtypes.canonicalize_dtype(float)
-
     def _block(self, start: int, scratch: Scratch) -> tuple[Any, Any]:
         """The padded block that begins at `start`, and its weights."""
         name = start, jax.dtypes.canonicalize_dtype(float)
@@ -233,7 +227,8 @@ class Rows:
 
     def _prepared(self, raw: np.ndarray, scratch: Scratch) -> np.ndarray:
         """`raw` shifted, narrowed and padded, with as few copies as that takes."""
-        dtype = self._dtype
+        stays_narrow = raw.dtype == np.float32 and not self.widen
+        dtype = raw.dtype if stays_narrow else jax.dtypes.canonicalize_dtype(float)
         scaled, moved = np.any(self.scale != 1), np.any(self.origin)
         usable = raw.dtype == dtype and raw.flags.c_contiguous and not raw.ctypes.data % ALIGNMENT
         if usable and len(raw) == self._starts.step and not (scaled or moved):
@@ -278,7 +273,7 @@ def _compile(function: Callable[..., Any], summed: bool, /, **static: Any) -> An
             jax.tree.map(lambda part: jax.lax.expand_dims(part, [0]), result) if summed else result
         )
 
-    return jax.jit(split_over_devices(on_device))
+    return jit_for_threads(split_over_devices(on_device))
 
 
 def _count(block: jax.Array, weights: jax.Array) -> jax.Array:

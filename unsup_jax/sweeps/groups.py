@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from unsup_jax import parallel
 from unsup_jax.sweeps.outcomes import Outcome, judge, raised, read_scalars
 from unsup_jax.sweeps.programs import Program, known
 from unsup_jax.sweeps.space import Space
@@ -71,6 +72,8 @@ class CompiledGroup:
         self.width = self.program.width(len(self.runs))
         self.size = self.width * jax.local_device_count()
         self.is_thread_safe = self.program.is_thread_safe
+        batches = len(job.space.choices) * job.seeds / self.size
+        self._fills_cores = self.is_thread_safe and batches >= parallel.core_count()
 
     def _trace(self, options: dict[str, Any], traced: Collection[str], changing: list[int]) -> None:
         function = self.job.function
@@ -97,7 +100,7 @@ class CompiledGroup:
         places += places[-1:] * (self.size - len(places))
         inputs = [each[places] for each in self._inputs]
         try:
-            compiled = self.program.batched(self.width)
+            compiled = self.program.batched(self.width, self._fills_cores)
             results = jax.device_get(compiled(inputs, self.constants, self.job.key))
         except Exception as error:
             return [raised(error)] * len(runs)

@@ -106,14 +106,15 @@ class Program:
             return None
         return None if _may_block(batch.jaxpr) else _Cost.of(batch.jaxpr)
 
-    def _batched(self, width: int) -> Callable[..., list[jax.Array]]:
+    def _batched(self, width: int, on_every_core: bool) -> Callable[..., list[jax.Array]]:
         def runs(inputs: list[jax.Array], *shared: Any) -> list[jax.Array]:
             if width > 1:
                 return jax.vmap(self.run, (0, None, None))(inputs, *shared)
             results = self.run([each[0] for each in inputs], *shared)
             return [jax.lax.expand_dims(result, [0]) for result in results]
 
-        return jax.jit(parallel.split_over_devices(runs))
+        jit = parallel.jit_for_threads if on_every_core else jax.jit
+        return jit(parallel.split_over_devices(runs))
 
 
 @lru_cache(maxsize=64)

@@ -10,6 +10,7 @@ import optax
 from jax.flatten_util import ravel_pytree
 
 from unsup_jax.keys import fast_key, fork, random_bits
+from unsup_jax.parallel import jit_for_threads
 from unsup_jax.record import Record
 from unsup_jax.two_tower import history
 from unsup_jax.two_tower.losses import contrastive_loss, rating_loss
@@ -119,7 +120,7 @@ def is_training(state: State, config: Config) -> Any:
     return (state.rounds < state.losses.shape[1]) & (state.since_best < config.patience)
 
 
-@partial(jax.jit, static_argnames="optimizer")
+@partial(jit_for_threads, static_argnames="optimizer")
 def train_round(
     state: State,
     data: Data,
