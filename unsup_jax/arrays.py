@@ -58,6 +58,20 @@ def loop(count: Any, step: Callable[[Any, Any], Any], state: Any) -> Any:
     return reduce(lambda state, number: step(number, state), range(count), state)
 
 
+def linalg(name: str, *matrices: Any) -> Any:
+    """`linalg.<name>` of NumPy or JAX, on matrices or stacks of them. A CPU takes one at a time.
+
+    jaxlib hands a batch to XLA's thread pool and waits, so two batches at once can deadlock.
+    """
+    xp = namespace(*matrices)
+    function = getattr(xp.linalg, name)
+    if xp is jnp:
+        function = parallel.in_turn(function)
+        for _ in matrices[0].shape[:-2]:
+            function = jax.vmap(function)
+    return function(*matrices)
+
+
 def in_batches(function: Callable, shared: tuple, rows: tuple, size: int, **static: Any) -> Any:
     """`function(*shared, *rows, **static)` on `size` rows at a time, joined.
 

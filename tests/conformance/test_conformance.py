@@ -64,7 +64,9 @@ def test_plain_call_equals_jit(method):
 
 def test_vmap_equals_a_loop(method):
     keys, values = jnp.stack([KEY, OTHER_KEY]), method.case.values
-    batch = jax.jit(jax.vmap(method.case.fit))(keys, jnp.array(values))
+    lowered = jax.jit(jax.vmap(method.case.fit)).lower(keys, jnp.array(values))
+    assert not re.search(r'num_batch_dims = "[1-9]', lowered.as_text())  # LAPACK could deadlock
+    batch = lowered.compile()(keys, jnp.array(values))
     for run, (key, value) in enumerate(zip(keys, values, strict=True)):
         model = jax.tree.map(lambda leaf, run=run: leaf[run], batch)
         method.assert_predicts_alike(model, method.jitted(key, value))

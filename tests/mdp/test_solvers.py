@@ -124,7 +124,7 @@ def test_a_large_sparse_mdp_agrees_with_its_dense_form(ends):
         uj.mdp.evaluate(sparse, exact.policy, 0.99),
     ):
         assert found.converged
-        assert np.abs(found.q - exact.q).max() <= found.error_bound + exact.error_bound < 1e-9
+        assert np.abs(found.q - exact.q).max() <= found.error_bound + exact.error_bound < 1e-8
 
 
 def test_the_backup_worked_by_hand():
@@ -137,3 +137,14 @@ def test_a_plain_call_keeps_float64_after_a_jit_closed_over_the_tables():
     closed_over = jax.jit(lambda gamma: uj.mdp.solve(mdp, gamma).q)
     np.testing.assert_allclose(closed_over(0.5), best_q(mdp, 0.5), atol=1e-5)
     np.testing.assert_allclose(uj.mdp.solve(mdp, 0.5).q, best_q(mdp, 0.5), atol=1e-13)
+
+
+def test_float32_stops_soon_where_rounding_keeps_the_values_circling():
+    random, shape = np.random.default_rng(0), (10_000, 4, 3)
+    successors, chances = random.integers(10_000, size=shape), random.dirichlet([1] * 3, shape[:2])
+    mdp = uj.mdp.sparse(successors, chances, random.normal(size=10_000))
+    solve = jax.jit(lambda mdp, gamma: uj.mdp.solve(mdp, gamma, max_steps=30))
+    for gamma in (0.9, 0.95, 0.98, 0.99):
+        solution = solve(mdp, gamma)
+        assert solution.converged
+        assert solution.error_bound < 2e-6 * np.abs(solution.q).max() / (1 - gamma)

@@ -9,9 +9,10 @@ from jax import Array, lax
 
 from unsup_jax.anomaly import gaussians as gs
 from unsup_jax.anomaly.gaussians import Gaussians
-from unsup_jax.anomaly.matrices import map_matrices, matmul
+from unsup_jax.anomaly.matrices import matmul
 from unsup_jax.anomaly.missing import marginalise
 from unsup_jax.anomaly.transforms import Transform
+from unsup_jax.arrays import linalg
 from unsup_jax.record import Record
 
 
@@ -90,7 +91,7 @@ class Density(Record, saved_as="anomaly.density.Density"):
             return self
         gaussians = jax.tree.map(lambda leaf: leaf.astype(float), self.gaussians)
         covariances = gs.covariances(gaussians)
-        values, vectors = map_matrices(jnp.linalg.eigh, gs.correlations(covariances))
+        values, vectors = linalg("eigh", gs.correlations(covariances))
         root = matmul(vectors * lax.rsqrt(values)[..., None, :], vectors.mT)
         whitening = root * lax.rsqrt(gs.diagonals(covariances))[..., None, :]
         whitening = whitening.astype(self.gaussians.whitening.dtype)

@@ -12,7 +12,8 @@ import numpy as np
 from jax import Array, lax
 
 from unsup_jax import checks
-from unsup_jax.anomaly.matrices import inverse_cholesky, map_matrices, matmul
+from unsup_jax.anomaly.matrices import inverse_cholesky, matmul
+from unsup_jax.arrays import linalg
 from unsup_jax.record import Record
 
 LOG_2PI = math.log(2 * math.pi)
@@ -154,7 +155,7 @@ def covariances(gaussians: Gaussians) -> Array:
     """Σ of each Gaussian, as a matrix."""
     if gaussians.is_diagonal:
         return jax.vmap(jnp.diag)(gaussians.whitening**-2)
-    factors = map_matrices(jnp.linalg.inv, gaussians.whitening)
+    factors = linalg("inv", gaussians.whitening)
     return matmul(factors, factors.mT)
 
 

@@ -7,8 +7,9 @@ from jax import Array
 from unsup_jax.anomaly import gaussians as gs
 from unsup_jax.anomaly.data import Data, Fit
 from unsup_jax.anomaly.gaussians import Gaussians, Moments
-from unsup_jax.anomaly.matrices import map_matrices, matmul
+from unsup_jax.anomaly.matrices import matmul
 from unsup_jax.anomaly.options import Options
+from unsup_jax.arrays import linalg
 from unsup_jax.precision import in_float64
 
 
@@ -38,7 +39,7 @@ def _estimate(moments: Moments, shrinkage: Array) -> tuple[Gaussians, Array | fl
         variances = jnp.where(covariances <= 0, 1, covariances)
         return Gaussians.from_covariances(moments.counts, means, variances), 0.0
     covariances = gs.add_to_diagonal(covariances, gs.diagonals(covariances) <= 0)
-    eigenvalues = map_matrices(jnp.linalg.eigvalsh, gs.correlations(covariances))
+    eigenvalues = linalg("eigvalsh", gs.correlations(covariances))
     singular = eigenvalues.min() < 100 * jnp.finfo(means.dtype).eps * eigenvalues.max()
     shrinkage *= singular
     covariances = gs.add_to_diagonal(covariances, shrinkage * gs.diagonals(covariances))

@@ -131,7 +131,11 @@ def _fit(
     return gradient.fit(task, progress)
 
 
-_fit_traced = jax.jit(jax.default_matmul_precision("highest")(_fit))
+@jax.jit
+def _fit_traced(*arguments: Any) -> Model:
+    # On a CPU, batched tiles would leave the cache, and batched factorisations can deadlock.
+    with jax.default_matmul_precision("highest"):
+        return parallel.in_turn(_fit)(*arguments)
 
 
 def _joined(key: jax.Array, ratings: Ratings, feedback: Feedback) -> shares.Share:

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from unsup_jax import checks
-from unsup_jax.arrays import as_arrays, look_up, loop, namespace
+from unsup_jax.arrays import as_arrays, linalg, look_up, loop, namespace
 from unsup_jax.collaborative import als
 from unsup_jax.collaborative.factors import bias_of
 from unsup_jax.collaborative.feedback import Observations, observe, parabola, require_allowed
@@ -77,9 +77,9 @@ def _sample(model: Model, draws: Draws, items: Any, observed: Observations, inte
     table, offsets = as_regressors(look_up(draws.items, items, axis=1))
     random = np.random.default_rng(0)
     prior_noise, noise = (random.standard_normal(a.shape, np.float32) for a in (centres, offsets))
-    centres = centres + _times(xp.linalg.cholesky(prior.covariance), prior_noise)
+    centres = centres + _times(linalg("cholesky", prior.covariance), prior_noise)
     observed = observed.replace(weights=observed.weights * draws.noise_precision[:, None])
-    return _solve(model, observed, table, xp.linalg.inv(prior.covariance), offsets, centres, noise)
+    return _solve(model, observed, table, linalg("inv", prior.covariance), offsets, centres, noise)
 
 
 def _solve(
@@ -99,7 +99,7 @@ def _solve(
         a, b = parabola(model.feedback, observed, _times(table, w) + offsets)
         system = precision + (table.mT * a[..., None, :]) @ table
         pull = _times(precision, centres) + _times(table.mT, b + xp.sqrt(a) * noise - a * offsets)
-        return xp.linalg.solve(system, pull[..., None])[..., 0]
+        return linalg("solve", system, pull[..., None])[..., 0]
 
     return loop(_BINARY_ROUNDS if model.feedback == "binary" else 1, improve, centres)
 

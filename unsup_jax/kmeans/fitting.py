@@ -182,7 +182,7 @@ def _fit_traced(key: Array, job: Job) -> Model:
         return best_of(key, job, np.int32(0), np.int32(job.restarts))
 
     # Under vmap each run's loops would all wait for the slowest; a CPU gains nothing in return.
-    return (jax.custom_batching.sequential_vmap(run) if parallel.on_cpu() else run)(key, job)
+    return parallel.in_turn(run)(key, job)
 
 
 def _number(value: Any) -> Any:

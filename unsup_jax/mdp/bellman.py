@@ -8,8 +8,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from unsup_jax.arrays import linalg
 from unsup_jax.mdp.problem import MDP
-from unsup_jax.parallel import on_cpu
 from unsup_jax.precision import in_float64
 
 SHORT_LIST = 16  # successors; so few add up several times faster written out than reduced
@@ -70,9 +70,7 @@ def solve_linear(chain: MDP, gamma: jax.Array) -> jax.Array:
         rows = jnp.arange(states)[:, None]
         moves = jnp.zeros((states, states), moves.dtype).at[rows, chain.successors[:, 0]].add(moves)
     system = jnp.eye(states) - gamma * jnp.where(chain.terminal[:, None], 0, moves)
-    # jaxlib hands a batch of systems to XLA's CPU threads and waits, so two batches can deadlock.
-    solve = jax.custom_batching.sequential_vmap(jnp.linalg.solve) if on_cpu() else jnp.linalg.solve
-    return solve(system, chain.rewards[:, 0])
+    return linalg("solve", system, chain.rewards[:, 0])
 
 
 def bracket(mdp: MDP, change: jax.Array, gamma: jax.Array) -> tuple[jax.Array, jax.Array]:

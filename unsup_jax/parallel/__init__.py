@@ -4,6 +4,7 @@ from unsup_jax.parallel.blocks import aligned_empty, map_padded
 from unsup_jax.parallel.cores import (
     Progress,
     core_count,
+    in_turn,
     jit_for_threads,
     map_runs,
     map_threads,
@@ -22,6 +23,7 @@ __all__ = [
     "core_count",
     "failing_together",
     "gather",
+    "in_turn",
     "jit_for_threads",
     "map_padded",
     "map_runs",

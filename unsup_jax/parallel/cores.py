@@ -78,3 +78,9 @@ def map_runs(function: Callable[[Any], Result], runs: Any, *, bytes_per_run: int
     """
     width = None if on_cpu() else max(1, 2**30 // bytes_per_run)
     return jax.lax.map(function, runs, batch_size=width)
+
+
+def in_turn(function: Callable[..., Result]) -> Callable[..., Result]:
+    """`function`, of which a CPU computes one at a time even under `vmap`. It has no gradient."""
+    # Wrapped, since sequential_vmap would trace the function's default arguments.
+    return jax.custom_batching.sequential_vmap(lambda *a: function(*a)) if on_cpu() else function

@@ -128,10 +128,8 @@ class Rows:
                 result[start : start + len(part)] = part[: len(result) - start]
 
         with self._together():
-            first = of_block(0)
-            results = jax.tree.map(
-                lambda a: np.empty((len(self.own), *a.shape[1:]), a.dtype), first
-            )
+            first, count = of_block(0), len(self.own)
+            results = jax.tree.map(lambda a: np.empty((count, *a.shape[1:]), a.dtype), first)
             store(0, first)
             map_threads(lambda start: store(start, of_block(start)), self._starts[1:])
         return results
