@@ -7,18 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 
 
-def fast_key(key: jax.Array) -> jax.Array:
-    """`key` as a four-word Threefry key. On a CPU each draw from JAX's default is a slow loop.
-
-    Philox is as quick, but XLA cannot compile it for several devices.
-    """
-    words = jnp.resize(jax.random.key_data(key), (4,))
-    return jax.random.wrap_key_data(words, impl="threefry4x32")
-
-
 def random_bits(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
-    """uint32 noise, drawn flat: XLA takes far longer to compile a draw with several axes."""
-    return jax.random.bits(fast_key(key), (math.prod(shape),), jnp.uint32).reshape(shape)
+    """uint32 noise. On a CPU each draw from JAX's default generator is a loop of several kernels.
+
+    Four-word Threefry is one kernel, if it is drawn flat and its key is never split. Philox is
+    too, but XLA cannot compile it for several devices.
+    """
+    key = jax.random.wrap_key_data(jnp.resize(jax.random.key_data(key), (4,)), impl="threefry4x32")
+    return jax.random.bits(key, (math.prod(shape),), jnp.uint32).reshape(shape)
 
 
 def fork(key: jax.Array, branch: jax.Array | int) -> jax.Array:

@@ -6,17 +6,22 @@ The fits that have benchmarks of their own appear here with their defaults.
 """
 
 import argparse
+import logging
+import tempfile
 import timeit
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 import pandas as pd
 import workloads
+from harness import peer
 from scipy.spatial.distance import cdist
-from sklearn import cluster, metrics
+from scipy.stats import multivariate_normal
+from sklearn import cluster, covariance, ensemble, metrics
 
 import unsup_jax as uj
 
@@ -61,8 +66,11 @@ def kmeans(large: bool) -> None:
     row("distances", lambda: method.distances(model, x), lambda: theirs.transform(x))
     row("score", lambda: method.score(model, x), lambda: theirs.score(x))
     row("assign", lambda: method.assign(x, centroids), lambda: cdist(x, centroids).argmin(1))
-    means = pd.DataFrame(x).groupby(labels).mean
-    row("update", lambda: method.update(x, labels, k), means)
+    row(
+        "update",
+        lambda: method.update(x, labels, k),
+        lambda: pd.DataFrame(x).groupby(labels).mean(),
+    )
     row(
         "calinski_harabasz",
         lambda: method.calinski_harabasz(model, x),
@@ -77,11 +85,134 @@ def kmeans(large: bool) -> None:
     )
 
 
-GROUPS = {group.__name__: group for group in [kmeans]}
+def anomaly(large: bool) -> None:
+    x, method = workloads.blobs(*((100_000, 32) if large else (300, 4))).astype(float), uj.anomaly
+    gaussian = x.mean(0), np.cov(x.T)
+    row(
+        "gaussian_log_density",
+        lambda: method.gaussian_log_density(x, *gaussian),
+        lambda: multivariate_normal(*gaussian).logpdf(x),
+    )
+    for name, theirs, score in [
+        ("full", covariance.EmpiricalCovariance(), "mahalanobis"),
+        ("ensemble", ensemble.IsolationForest(), "score_samples"),
+    ]:
+        fit = partial(method.fit, KEY, x, method=name)
+        model, score = row(f"fit, {name}", fit, partial(theirs.fit, x)), getattr(theirs, score)
+        row("log_density", partial(method.log_density, model, x), partial(score, x))
+    row("log_density, one row", lambda: method.log_density(model, x[:1]), lambda: score(x[:1]))
+    row("predict", lambda: method.predict(model, x), lambda: theirs.predict(x))
+    row("explain, 300 rows", lambda: method.explain(model, x[:300]))
+
+
+def scores(large: bool) -> None:
+    labels = (RNG.random(1_000_000 if large else 100) < 0.1).astype(int)
+    values = RNG.normal(size=len(labels)) + labels
+    flags = (values > 1).astype(int)
+    for ours, theirs, given in [
+        (uj.metrics.roc_auc, metrics.roc_auc_score, values),
+        (uj.metrics.average_precision, metrics.average_precision_score, values),
+        (uj.metrics.f1, metrics.f1_score, flags),
+        (uj.metrics.counts, metrics.confusion_matrix, flags),
+        (uj.metrics.rmse, metrics.root_mean_squared_error, values),
+        (uj.metrics.mae, metrics.mean_absolute_error, values),
+    ]:
+        row(ours.__name__, partial(ours, labels, given), partial(theirs, labels, given))
+    row(
+        "select_threshold",
+        lambda: uj.anomaly.select_threshold(-values, labels),
+        lambda: metrics.precision_recall_curve(labels, values),
+    )
+
+
+def recommenders(large: bool) -> None:
+    """Serving, beside the few lines of NumPy that do the same with plain factors."""
+    ratings, *features = workloads.ratings(10 if large else 1)
+    users, items, everyone = ratings.users, ratings.items, np.arange(ratings.shape[0])
+    triples = users, items, ratings.values
+    row("Ratings.from_arrays", lambda: uj.Ratings.from_arrays(*triples))
+    test = row("splits.per_user", lambda: uj.splits.per_user(KEY, ratings))[1]
+    w, x = (RNG.normal(size=(count, 32)).astype(np.float32) for count in ratings.shape)
+
+    def top_ten(queries: np.ndarray) -> np.ndarray:
+        return np.argpartition(-(queries @ x.T), 10)[:, :10]
+
+    for name, method, fit in [
+        ("als", uj.collaborative, partial(uj.collaborative.fit, KEY, ratings, method="als")),
+        ("bayes", uj.collaborative, partial(uj.collaborative.fit, KEY, ratings, steps=30)),
+        ("two towers", uj.two_tower, partial(uj.two_tower.fit, KEY, ratings, *features, steps=200)),
+    ]:
+        model = row(f"fit, {name}", fit)
+        predict, recommend = partial(method.predict, model), partial(method.recommend, model)
+        row("predict", partial(predict, users, items), lambda: (w[users] * x[items]).sum(1))
+        row("recommend, one user", partial(recommend, 0), partial(top_ten, w[:1]))
+        lists = row("recommend, all users", partial(recommend, everyone), partial(top_ten, w))
+        row("similar", partial(method.similar, model, np.arange(2000)), partial(top_ten, x))
+        row("fold_in", partial(method.fold_in, model, np.arange(20)))
+    row("ranking.evaluate", lambda: uj.ranking.evaluate(lists, test))
+
+
+def mdp(large: bool) -> None:
+    if not (markov := peer("quantecon.markov")):
+        return
+    states, method = 1500 if large else 10, uj.mdp
+    chances, rewards = RNG.dirichlet(np.full(states, 0.02), (states, 4)), RNG.random((states, 4))
+    policy, values = np.zeros(states, int), rewards[:, 0]
+    build = partial(markov.DiscreteDP, rewards, chances, 0.99)
+    ours, theirs = row("dense", lambda: method.dense(chances, rewards), build), build()
+    row("solve", lambda: method.solve(ours, 0.99), lambda: theirs.solve("pi"))
+    row(
+        "evaluate",
+        lambda: method.evaluate(ours, policy, 0.99),
+        lambda: theirs.evaluate_policy(policy),
+    )
+    row(
+        "backup", lambda: method.backup(ours, values, 0.99), lambda: theirs.bellman_operator(values)
+    )
+    row(
+        "rollout",
+        lambda: method.rollout(KEY, ours, policy, steps=1000),
+        lambda: theirs.controlled_mc(policy).simulate(1000),
+    )
+
+
+def dqn(large: bool) -> None:
+    if not (baselines := peer("stable_baselines3")):
+        return
+    env, params = uj.envs.make(workloads.CARTPOLE)
+    agent = row("train, 5,000 steps", lambda: workloads.dqn(workloads.cartpole(1), KEY, 1e-3))
+    theirs = baselines.DQN("MlpPolicy", workloads.CARTPOLE, buffer_size=100)
+    x = RNG.normal(size=(1_000_000, 4) if large else 4).astype(np.float32)
+    row("act", lambda: uj.dqn.act(agent, x), lambda: theirs.predict(x, deterministic=True))
+    row("evaluate", lambda: uj.dqn.evaluate(agent, KEY, env, params, 1000 if large else 10))
+    with tempfile.TemporaryDirectory() as folder:
+        own, other = Path(folder, "agent.uj"), Path(folder, "agent.zip")
+        row("save", lambda: uj.save(own, agent), lambda: theirs.save(other))
+        row("load", lambda: uj.load(own), lambda: baselines.DQN.load(other))
+
+
+def files(large: bool) -> None:
+    frame = pd.DataFrame(RNG.normal(size=(300_000, 16) if large else (200, 4)).round(4))
+    frame = frame.add_prefix("column ").assign(name="text")
+    with tempfile.TemporaryDirectory() as folder:
+        for name, form in {"a.csv": {}, "commas.csv": {"sep": ";", "decimal": ","}}.items():
+            frame.to_csv(path := Path(folder, name), index=False, **form)
+            read = partial(uj.io.read_table, path), partial(pd.read_csv, path, **form)
+            table = row(f"read_table, {name}", *read)
+        row(
+            "prepare",
+            lambda: uj.io.prepare(table),
+            lambda: frame.select_dtypes("number").to_numpy(),
+        )
+        row("write_table", lambda: uj.io.write_table(path, table), lambda: frame.to_csv(path))
+
+
+GROUPS = {f.__name__: f for f in (kmeans, anomaly, scores, recommenders, mdp, dqn, files)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="*", help=", ".join(GROUPS))
+    logging.disable()
     for name in parser.parse_args().groups or GROUPS:
         for size in ("small", "large"):
             print(f"\n{f'{name}, {size}':36}{'first s':>9}{'warm s':>10}{'peer s':>10}{'ratio':>8}")

@@ -15,14 +15,14 @@ import unsup_jax as uj
 from unsup_jax import parallel
 from unsup_jax.collaborative import shares
 from unsup_jax.io.streams import open_rows
-from unsup_jax.keys import fast_key
+from unsup_jax.keys import random_bits
 from unsup_jax.kmeans import large
 
 STARTS = np.array([[0.0, 0], [1, 1], [1, 1]])  # one must be relocated
 
 
 def run(key, scale):
-    return {"draw": scale * jax.random.normal(fast_key(key), (100_000,)).sum()}
+    return {"draw": scale * (random_bits(key, (100_000,)) / 2.0**32).std()}
 
 
 def answers(rows, **options):

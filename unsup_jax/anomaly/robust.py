@@ -12,7 +12,7 @@ from unsup_jax.anomaly import gaussians as gs
 from unsup_jax.anomaly.data import Data, Fit
 from unsup_jax.anomaly.gaussians import Gaussians, Moments
 from unsup_jax.anomaly.options import Options
-from unsup_jax.keys import fast_key, fork
+from unsup_jax.keys import fork, random_bits
 from unsup_jax.parallel import jit_for_threads
 from unsup_jax.precision import in_float64
 
@@ -47,7 +47,7 @@ def concentrate(gaussian: Gaussians, z: Array, trim: Any, shrinkage: Any) -> Gau
 @jit_for_threads
 def _search(key: Array, run: Array, z: Array, trim: Any, shrinkage: Any) -> tuple[Array, Gaussians]:
     """Concentrate from a ball round the median, or in later runs round a random row."""
-    row = jax.random.bits(fast_key(fork(key, run))) % len(z)
+    row = random_bits(fork(key, run), ()) % len(z)
     centre = jnp.where(run == 0, 0, z[row])[None]
     ball = Gaussians(jnp.ones(1), centre, jnp.eye(z.shape[1])[None], jnp.zeros(1))
     gaussian = lax.fori_loop(

@@ -13,7 +13,6 @@ from unsup_jax.dqn.config import Config
 from unsup_jax.dqn.networks import build_network
 from unsup_jax.dqn.replay import Transition, empty_buffer
 from unsup_jax.dqn.scales import Scales, as_features
-from unsup_jax.keys import fast_key
 from unsup_jax.record import Record, static
 
 
@@ -78,7 +77,7 @@ class State(Record):
 def start(run: Run) -> State:
     """Fresh episodes, fresh weights and an empty buffer."""
     config = run.config
-    keys = jax.random.split(_first_key(run), 3 + config.num_envs)
+    keys = jax.random.split(run.key, 3 + config.num_envs)
     observations, env_states = jax.vmap(run.env.reset, (0, None))(keys[3:], run.params)
     observations = jax.vmap(as_features)(observations)
     draws = (jnp.arange(config.num_envs, dtype=jnp.float32) + 0.5) / config.num_envs
@@ -112,17 +111,6 @@ def start(run: Run) -> State:
         scales=scales,
         best=agent,
     )
-
-
-def _first_key(run: Run) -> Array:
-    """The run's key for the faster generator, if the environment takes it."""
-    key = fast_key(run.key)
-    try:
-        _, env_state = run.env.reset(key, run.params)
-        run.env.step(key, env_state, jnp.int32(0), run.params)
-    except NotImplementedError:  # jax.random.poisson takes no other key than the default
-        return run.key
-    return key
 
 
 def _empty_history(entries: int) -> History:

@@ -9,7 +9,7 @@ from jax import Array
 from unsup_jax import checks, parallel
 from unsup_jax.keys import host_generator
 from unsup_jax.kmeans import scores
-from unsup_jax.kmeans.fitting import count_distinct, fit_plainly, make_job, require_values
+from unsup_jax.kmeans.fitting import DEFAULTS, count_distinct, fit_plainly, make_job, require_values
 from unsup_jax.kmeans.model import Model
 from unsup_jax.record import Record, static
 
@@ -51,7 +51,8 @@ def choose_k(
         raise ValueError("choose_k picks a shape, so it cannot run under jit or vmap")
     if not callable(criterion):
         checks.require_choice(criterion, "criterion", CRITERIA)
-    if not isinstance(options.get("init", ""), str):
+    options = DEFAULTS | options
+    if not isinstance(options["init"], str):
         raise ValueError("choose_k cannot start from given centroids, whose number is fixed")
     wanted = sorted({checks.require_count(k, "every k") for k in ks})
     if not wanted:

@@ -67,17 +67,21 @@ def fit(
     return model
 
 
+DEFAULTS = {name: value for name, value in fit.__kwdefaults__.items() if name != "progress"}
+
+
 def make_job(
     x: Any,
     k: int,
-    init: Any = "k-means++",
-    restarts: int | None = None,
-    refine: bool = True,
-    effort: Any = 1.0,
-    max_steps: Any = 300,
-    tol: Any = 0.0,
+    *,
+    init: Any,
+    restarts: int | None,
+    refine: bool,
+    effort: Any,
+    max_steps: Any,
+    tol: Any,
+    empty: str,
     weights: Any = None,
-    empty: str = "relocate",
 ) -> Job:
     """The arguments of `fit`, with their shapes and options checked."""
     x, starts = checks.as_matrix(x), None

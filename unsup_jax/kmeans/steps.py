@@ -14,6 +14,8 @@ from unsup_jax.kmeans.points import Points, cluster_sums, squared_errors
 from unsup_jax.kmeans.screen import Bounds, Screen
 from unsup_jax.kmeans.tiles import map_tiles, tile_size
 
+FEW_DIFFERENCES = 2**16  # NumPy has taken this many before a compiled call is under way
+
 
 def assign(x: Any, centroids: Any) -> Any:
     """(n,) the number of each row's nearest centroid; the lowest, in a tie."""
@@ -24,7 +26,10 @@ def assign(x: Any, centroids: Any) -> Any:
     rows, origin = rows_for(x, centroids), origin_of(centroids)
     spread = np.abs(centroids - origin).max()
     scale = spread if spread and not 1e-9 < spread < 1e9 else 1.0
-    labels = rows.shifted(origin, scale).map(_screen_block, (centroids - origin) / scale)
+    if rows.counts or rows.shape[0] * centroids.size > FEW_DIFFERENCES:
+        labels = rows.shifted(origin, scale).map(_screen_block, (centroids - origin) / scale)
+    else:
+        labels = np.full(rows.shape[0], -1, np.int32)
     # Narrowing to float32 can tip a near tie, so those few rows are decided on the host.
     doubtful, count = np.flatnonzero(labels < 0), 2**22 // centroids.size + 1
     own_rows = rows.replace(counts=())  # other processes have other doubts, and take no part

@@ -140,24 +140,13 @@ class Rows:
         Shared rows reach every process. There the numbers may also be each one's own, ascending.
         """
         indices = np.asarray(indices, np.int64)
-        order = np.argsort(indices, kind="stable")
-        own = indices[order] - self.own.start
-        own = own[(own >= 0) & (own < len(self.own))]
-
-        def pick(start: int) -> np.ndarray:
-            low, high = np.searchsorted(own, [start, start + self._starts.step])
-            return self._read(start)[own[low:high] - start]
-
-        with self._together():
-            wanted = np.unique(own // self._starts.step) * self._starts.step
-            x = np.concatenate(map_threads(pick, wanted.tolist() or [0]))
-            weights = self.own_weights[own]
-        taken = jax.tree.map(lambda *parts: np.concatenate(parts), *self.gather((x, weights)))
+        if type(self.source) is np.ndarray and not self.counts:
+            taken = self.source[self._window.start + indices], self.own_weights[indices]
+        else:
+            taken = self._take_by_block(indices)
         if not np.isfinite(taken[0]).all():
             self.require_finite()
-        if (np.diff(indices) >= 0).all():
-            return taken
-        return jax.tree.map(lambda array: array[np.argsort(order)], taken)
+        return taken
 
     def require_finite(self) -> None:
         """Read every row once, which refuses NaN and infinity by their place in the source."""
@@ -200,6 +189,24 @@ class Rows:
 
     def _together(self) -> Any:
         return processes.failing_together() if self.counts else nullcontext()
+
+    def _take_by_block(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        order = np.argsort(indices, kind="stable")
+        own = indices[order] - self.own.start
+        own = own[(own >= 0) & (own < len(self.own))]
+
+        def pick(start: int) -> np.ndarray:
+            low, high = np.searchsorted(own, [start, start + self._starts.step])
+            return self._read(start)[own[low:high] - start]
+
+        with self._together():
+            wanted = np.unique(own // self._starts.step) * self._starts.step
+            x = np.concatenate(map_threads(pick, wanted.tolist() or [0]))
+            weights = self.own_weights[own]
+        taken = jax.tree.map(lambda *parts: np.concatenate(parts), *self.gather((x, weights)))
+        if (np.diff(indices) >= 0).all():
+            return taken
+        return jax.tree.map(lambda array: array[np.argsort(order)], taken)
 
     def _read(self, start: int) -> np.ndarray:
         rows = self._window[start : start + self._starts.step]

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import optax
 from jax.flatten_util import ravel_pytree
 
-from unsup_jax.keys import fast_key, fork, random_bits
+from unsup_jax.keys import fork, random_bits
 from unsup_jax.parallel import jit_for_threads
 from unsup_jax.record import Record
 from unsup_jax.two_tower import history
@@ -208,5 +208,5 @@ def _random_weights(key: jax.Array, tower: Tower, inputs: list[jax.Array]) -> Pa
     """
     zeros = optax.tree.zeros_like(tuple(jax.eval_shape(tower.init, key, x) for x in inputs))
     flat, unflatten = ravel_pytree(zeros)
-    noise = unflatten(jax.random.uniform(fast_key(key), flat.shape, flat.dtype, -1, 1))
+    noise = unflatten(random_bits(key, flat.shape).astype(flat.dtype) / 2.0**31 - 1)
     return jax.tree.map(lambda x: x * (math.sqrt(3 / len(x)) if x.ndim == 2 else 0.1), noise)
