@@ -57,6 +57,7 @@ def memory(arguments: argparse.Namespace) -> None:
         path = Path(folder) / "x.npy"
         jobs = {
             "dqn": ("256 DQN runs with buffers of 100,000 steps", _dqn_runs),
+            "restarts": ("1000 restarts on 100,000 x 32, k = 64, 20 steps", _restarts),
             "k-means": (f"k-means, k = 64, on {arguments.gigabytes} GB", partial(_stream, path)),
         }
         for name in [name for name in jobs if name in arguments.only] or jobs:
@@ -81,6 +82,11 @@ def _dqn_runs() -> None:
     run = partial(workloads.dqn, (params, config))
     result = uj.sweep(run, jax.random.key(0), seeds=64, learning_rate=[1e-4, 3e-4, 1e-3, 3e-3])
     assert not result.table["failed"].any()
+
+
+def _restarts() -> None:
+    options = {"init": "random", "refine": False, "restarts": 1000, "max_steps": 20}
+    uj.kmeans.fit(jax.random.key(0), workloads.blobs(100_000, 32, 64), 64, **options)
 
 
 def _stream(path: Path) -> None:

@@ -71,7 +71,7 @@ def test_the_textbook_procedure_keeps_the_best_of_every_restart():
 
 
 def test_the_accelerator_layout_gives_the_same_fit(monkeypatch):
-    for module in ("tiles", "screen", "restarts"):
+    for module in ("tiles", "points", "screen", "restarts"):
         monkeypatch.setattr(f"unsup_jax.kmeans.{module}.on_cpu", lambda: False)
     model = uj.kmeans.fit(KEY, X[:-1], 3, restarts=5)
     np.testing.assert_array_equal(model.labels, TRUTH[:-1])

@@ -1,9 +1,10 @@
 """The data as the kernels want it, and sums over it."""
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from unsup_jax.kmeans.tiles import map_tiles, take
+from unsup_jax.parallel import on_cpu
 from unsup_jax.record import Record
 
 
@@ -22,8 +23,17 @@ def squared_errors(x: Array, centroids: Array, labels: Array) -> Array:
 
 def squared_distances(x: Array, centroids: Array) -> Array:
     """(rows, k) squared distances, from plain differences."""
-    tile = 2**19 // centroids.size + 1
-    return map_tiles(lambda x: squared_norm(x[:, None] - centroids), tile, x)
+    if not on_cpu():
+        return squared_norm(x[:, None] - centroids)
+
+    def in_tile(x: Array) -> Array:  # a column at a time, since a sum along rows runs scalar
+        def add(total: Array, columns: tuple[Array, Array]) -> tuple[Array, None]:
+            return total + (columns[0][:, None] - columns[1]) ** 2, None
+
+        zeros = jnp.zeros((len(x), len(centroids)), jnp.result_type(x, centroids, 0.0))
+        return lax.scan(add, zeros, (x.T, centroids.T), unroll=4)[0]
+
+    return map_tiles(in_tile, 2**15 // len(centroids) + 1, x)
 
 
 def cluster_sums(
