@@ -46,7 +46,8 @@ class Method:
 @pytest.fixture(
     scope="module",
     params=[
-        pytest.param(case, id=case.name, marks=pytest.mark.xdist_group(case.name)) for case in CASES
+        pytest.param(case, id=case.name, marks=pytest.mark.xdist_group(case.name.split("-")[0]))
+        for case in CASES
     ],
 )
 def method(request):

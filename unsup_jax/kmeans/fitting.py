@@ -1,5 +1,6 @@
 """`fit`: checking the arguments, and running the compiled program plainly or under a trace."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -67,7 +68,11 @@ def fit(
     return model
 
 
-DEFAULTS = {name: value for name, value in fit.__kwdefaults__.items() if name != "progress"}
+DEFAULTS = {
+    name: parameter.default
+    for name, parameter in inspect.signature(fit).parameters.items()
+    if parameter.kind is parameter.KEYWORD_ONLY and name != "progress"
+}
 
 
 def make_job(
