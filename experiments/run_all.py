@@ -3,6 +3,7 @@
 import argparse
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 HERE = Path(__file__).parent
@@ -20,7 +21,9 @@ for script in sorted(HERE.rglob("*.py")):
         continue
     print(f"\n=== {name}", flush=True)
     arguments = ["--data", options.data] if '"--data"' in source else []
+    start = time.perf_counter()
     if subprocess.run([sys.executable, script, *arguments]).returncode:
         failed.append(name)
+    print(f"{name} took {time.perf_counter() - start:.0f} s", flush=True)
 if failed:
     raise SystemExit(f"failed: {', '.join(failed)}")

@@ -163,12 +163,13 @@ def test_an_output_does_not_replace_the_file_behind_standard_input():
 def test_the_process_reads_a_pipe_and_keeps_its_compiled_programs(tmp_path):
     uj.save("m.uj", uj.kmeans.fit(jax.random.key(0), POINTS, 3))
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("JAX_")}
+    header, rows = Path("in.csv").read_bytes().split(b"\n", 1)
     output = subprocess.check_output(
         [sys.executable, "-c", MAIN, "predict", "m.uj", "-"],
-        input=Path("in.csv").read_bytes(),
+        input=header + b"\n" + 1000 * rows,  # a few rows would compile nothing
         env=inherited | {"HOME": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path)},
     )
-    assert pl.read_csv(output)["cluster"].to_list() == GROUPS.tolist()
+    assert pl.read_csv(output)["cluster"].to_list() == 1000 * GROUPS.tolist()
     assert list(tmp_path.glob("**/unsup-jax/compiled/jit_*"))
 
 

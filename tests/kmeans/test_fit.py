@@ -175,9 +175,10 @@ def test_under_jit_faults_come_back_in_the_status():
 
 def test_a_new_number_of_rows_compiles_nothing_in_predict(compilations):
     model = uj.kmeans.fit(KEY, X, 3)
-    uj.kmeans.predict(model, X)
+    many = np.tile(X, (54, 1))
+    uj.kmeans.predict(model, many)
     with compilations() as seen:
-        labels = [uj.kmeans.predict(model, X[:n])[-1] for n in (1, 150, 299)]
+        labels = [uj.kmeans.predict(model, many[:n])[-1] for n in (1, 12_150, 15_299)]
     assert (labels, seen) == ([0, 1, 2], [])
 
 

@@ -26,7 +26,9 @@ def scattered(seed, scale, offset, tightness):
 )
 def test_assign_agrees_with_float64_at_any_scale(seed, exponent, offset, tightness):
     x, centroids = scattered(seed, 10.0**exponent, offset, tightness)
-    np.testing.assert_array_equal(uj.kmeans.assign(x, centroids), reference.assign(x, centroids))
+    for rows in (x, np.tile(x, (3, 1))):  # the first are few enough for NumPy
+        expected = reference.assign(rows, centroids)
+        np.testing.assert_array_equal(uj.kmeans.assign(rows, centroids), expected)
 
 
 @given(seeds, st.integers(-8, 8), st.sampled_from([0, 1e3]), st.sampled_from([1, 1e-2, 1e-4]))

@@ -1,5 +1,6 @@
 """The textbook solver: an optax optimiser on `cost`, over all ratings at each step."""
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -55,7 +56,7 @@ def _start(learned: dict[str, jax.Array], settings: Settings) -> tuple[Any, Any]
     return learned, _optimizer(settings, 0).init(learned)
 
 
-@jax.jit
+@partial(jax.jit, donate_argnames=("learned", "state"))
 def _step(
     learned: dict[str, jax.Array],
     state: Any,

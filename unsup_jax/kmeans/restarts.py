@@ -60,7 +60,8 @@ def best_of(key: Array, job: Job, first: Array, stop: Array) -> Model:
         better = (batch == 0) | (found.inertia < best.inertia)
         return choose(better, found, best), inertias
 
-    none_yet = _start(key, points, job), jnp.full(job.restarts, jnp.inf, job.x.dtype)
+    blank = _start(key, points, job.replace(random_init=False))
+    none_yet = blank, jnp.full(job.restarts, jnp.inf, job.x.dtype)
     best, inertias = lax.fori_loop(0, (stop - first + width - 1) // width, run_batch, none_yet)
     centroids, labels, active = _renumber(best, job)
     return Model(

@@ -113,8 +113,8 @@ def _train_plainly(
     """The same rounds, with the members on all cores and progress after each round."""
 
     def advance_unless_stopped(state: State) -> State:
-        going = training.is_training(jax.device_get(_outcome(state)), config)
-        return advance(state) if going else state
+        counters = jax.device_get({"rounds": state.rounds, "since_best": state.since_best})
+        return advance(state) if training.is_training(state.replace(**counters), config) else state
 
     states = [start(key) for key in keys]
     rounds = states[0].losses.shape[1]

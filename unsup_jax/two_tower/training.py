@@ -120,7 +120,7 @@ def is_training(state: State, config: Config) -> Any:
     return (state.rounds < state.losses.shape[1]) & (state.since_best < config.patience)
 
 
-@partial(jit_for_threads, static_argnames="optimizer")
+@partial(jit_for_threads, static_argnames="optimizer", donate_argnames="state")
 def train_round(
     state: State,
     data: Data,
