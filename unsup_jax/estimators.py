@@ -34,7 +34,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         init: Any = "k-means++",
         restarts: int | None = None,
         refine: bool = True,
-        effort: float = 1.0,
+        effort: float = 2.0,
         max_steps: int = 300,
         tol: float = 0.0,
         random_state: Any = None,

@@ -199,11 +199,7 @@ def files(large: bool) -> None:
             frame.to_csv(path := Path(folder, name), index=False, **form)
             read = partial(uj.io.read_table, path), partial(pd.read_csv, path, **form)
             table = row(f"read_table, {name}", *read)
-        row(
-            "prepare",
-            lambda: uj.io.prepare(table),
-            lambda: frame.select_dtypes("number").to_numpy(),
-        )
+        row("prepare", lambda: uj.io.prepare(table))
         row("write_table", lambda: uj.io.write_table(path, table), lambda: frame.to_csv(path))
 
 

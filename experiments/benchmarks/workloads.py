@@ -53,7 +53,8 @@ def chain(multiple: int) -> Any:
 def cartpole(multiple: int) -> Any:
     """The throughput workload. More input means more steps, and a buffer that holds them all."""
     steps, (_, params) = 5000 * multiple, uj.envs.make(CARTPOLE)
-    return params, uj.dqn.Config(steps=steps, buffer_size=steps, num_envs=4, evaluations=1)
+    sizes = {"steps": steps, "buffer_size": steps, "warmup_steps": steps // 5}
+    return params, uj.dqn.Config(**sizes, num_envs=4, evaluations=1)
 
 
 def kmeans(x: np.ndarray, key: Any, tol: Any) -> Any:

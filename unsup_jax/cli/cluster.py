@@ -53,7 +53,7 @@ def cluster(
     ] = False,
     weights: Annotated[str | None, Parameter(help="The column of each row's weight.")] = None,
     restarts: Annotated[Integers, Parameter(help="Fresh starts, of which the best wins.")] = None,
-    effort: Annotated[Floats, Parameter(help="Above 1, search longer for a lower inertia.")] = None,
+    effort: Annotated[Floats, Parameter(help="Above 2, search longer for a lower inertia.")] = None,
     model: ModelOption = None,
     out: OutOption = None,
     plot: PlotOption = None,

@@ -27,7 +27,7 @@ def fit(
     init: Literal["k-means++", "random"] | ArrayLike = "k-means++",
     restarts: int | None = None,
     refine: bool = True,
-    effort: float | Array = 1.0,
+    effort: float | Array = 2.0,
     max_steps: int | Array = 300,
     tol: float | Array = 0.0,
     weights: ArrayLike | None = None,

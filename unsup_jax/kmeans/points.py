@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from unsup_jax.kmeans.tiles import map_tiles, take
+from unsup_jax.kmeans.tiles import entry, map_tiles, take
 from unsup_jax.parallel import on_cpu
 from unsup_jax.record import Record
 
@@ -27,11 +27,13 @@ def squared_distances(x: Array, centroids: Array) -> Array:
         return squared_norm(x[:, None] - centroids)
 
     def in_tile(x: Array) -> Array:  # a column at a time, since a sum along rows runs scalar
-        def add(total: Array, columns: tuple[Array, Array]) -> tuple[Array, None]:
-            return total + (columns[0][:, None] - columns[1]) ** 2, None
+        columns, targets = x.T, centroids.T
+
+        def add(j: Array, total: Array) -> Array:
+            return total + (entry(columns, j)[:, None] - entry(targets, j)) ** 2
 
         zeros = jnp.zeros((len(x), len(centroids)), jnp.result_type(x, centroids, 0.0))
-        return lax.scan(add, zeros, (x.T, centroids.T), unroll=4)[0]
+        return lax.fori_loop(0, len(columns), add, zeros, unroll=4)
 
     return map_tiles(in_tile, 2**15 // len(centroids) + 1, x)
 
