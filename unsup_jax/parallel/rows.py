@@ -141,7 +141,8 @@ class Rows:
         """
         indices = np.asarray(indices, np.int64)
         if type(self.source) is np.ndarray and not self.counts:
-            taken = self.source[self._window.start + indices], self.own_weights[indices]
+            x = checks.as_numbers(self.source[self._window.start + indices], "x")
+            taken = x, self.own_weights[indices]
         else:
             taken = self._take_by_block(indices)
         if not np.isfinite(taken[0]).all():
