@@ -3,9 +3,9 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from unsup_jax.kmeans.tiles import entry, map_tiles, take
+from unsup_jax.kmeans.tiles import entry, map_tiles, take, tile_size
 from unsup_jax.parallel import on_cpu
-from unsup_jax.record import Record
+from unsup_jax.record import Record, static
 
 
 def squared_norm(vectors: Array) -> Array:
@@ -62,11 +62,15 @@ class Points(Record):
     weights: Array | None  # (n,)
     centre: Array  # (d,) distances are expanded about it, where they round least
     norms: Array  # (n,) |x − centre|²
+    unsplit: bool = static(default=False)  # see `tile_size`
 
     @classmethod
     def of(cls, x: Array, weights: Array | None = None, centre: Array | None = None) -> "Points":
         centre = x[:: len(x) // 1024 + 1].mean(0) if centre is None else centre
         return cls(x, weights, centre, squared_norm(x - centre))
+
+    def tile_size(self, k: int) -> int:
+        return tile_size(len(self.x), k, self.unsplit)
 
     def weigh(self, values: Array) -> Array:
         return values if self.weights is None else self.weights * values

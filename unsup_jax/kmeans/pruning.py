@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from unsup_jax.kmeans.points import Points, squared_norm
 from unsup_jax.kmeans.screen import Bounds, Screen, huge
-from unsup_jax.kmeans.tiles import column_min, fold_selected, put, take, tile_size
+from unsup_jax.kmeans.tiles import column_min, fold_selected, put, take
 
 MANY_CENTROIDS = 128
 MOVERS = 8  # one centroid in this many is measured
@@ -28,7 +28,7 @@ def reassign(points: Points, screen: Screen, bounds: Bounds, drifts: Array) -> B
         found = screen.nearest(take(points.x, rows), take(points.norms, rows))
         return jax.tree.map(lambda whole, part: put(whole, rows, part), bounds, found)
 
-    return fold_selected(visit, loose, loose.doubtful, tile_size(len(points.x), len(drifts)))
+    return fold_selected(visit, loose, loose.doubtful, points.tile_size(len(drifts)))
 
 
 def _measure_movers(
@@ -55,4 +55,4 @@ def _measure_movers(
         )
 
     hopeful = loose.doubtful & (to_others > before.upper - take(drifts, before.labels))
-    return fold_selected(visit, loose, hopeful, tile_size(len(points.x), len(movers)))
+    return fold_selected(visit, loose, hopeful, points.tile_size(len(movers)))

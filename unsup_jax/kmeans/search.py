@@ -17,7 +17,7 @@ from unsup_jax.kmeans.seeding import waits
 from unsup_jax.kmeans.tiles import column_min
 from unsup_jax.record import Record
 
-PATIENCE = 12  # breaths that may fail, for each unit of effort
+PATIENCE = 12  # breaths that may fail, for each unit of effort; down to half with few clusters
 SHALLOWER = 0.85  # each failure shortens the next breath by this, until a new unit starts afresh
 WORTHWHILE = 2e-4  # a breath that gains a smaller share of the inertia has failed
 ROUGH_TOL = 3e-5  # enough to compare optima; the winner is then run to the caller's tol
@@ -47,6 +47,8 @@ def search(
     final polish. That way Lloyd is compiled only once.
     """
 
+    patience = effort * jnp.clip(k, PATIENCE // 2, PATIENCE)
+
     def turn(state: _Search) -> _Search:
         turn_key, inhaling = fork(key, state.runs), state.size > k
         rough = limits.replace(
@@ -60,7 +62,7 @@ def search(
         best = choose(~inhaling & gained | state.last | (state.runs == 0), found, state.best)
         worthwhile = found.inertia < (1 - WORTHWHILE) * state.best.inertia
         failures = state.failures + (~inhaling & ~worthwhile)
-        last = ~inhaling & ((failures >= PATIENCE * effort) | ~(best.inertia > 0))
+        last = ~inhaling & ((failures >= patience) | ~(best.inertia > 0))
 
         depth = jnp.ceil(deepest_breath(k, jnp) * SHALLOWER ** (failures % PATIENCE))
         size = jnp.where(inhaling | last, k, k + depth.astype(k.dtype))

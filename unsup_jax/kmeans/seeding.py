@@ -73,9 +73,8 @@ def representatives(key: Array, points: Points, size: int) -> Points:
     leverage = 1 + points.norms / jnp.maximum(points.norms.mean(), 1e-30)
     chances = jnp.pad(points.weigh(leverage), (0, -len(leverage) % run)).reshape(-1, run)
     rows = run * jnp.arange(len(chances)) + (chances / waits(key, *chances.shape)).argmax(1)
-    return Points(
-        points.x[rows], chances.sum(1) / leverage[rows], points.centre, points.norms[rows]
-    )
+    weights = chances.sum(1) / leverage[rows]
+    return points.replace(x=points.x[rows], weights=weights, norms=points.norms[rows])
 
 
 def waits(key: Array, *shape: int) -> Array:

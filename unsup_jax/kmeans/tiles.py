@@ -16,12 +16,20 @@ WORD = 32
 UNROLL = 8
 
 
-def tile_size(n: int, k: int) -> int:
-    """Rows in a tile: their k distances stay in a CPU's cache, or fill an accelerator."""
+def tile_size(n: int, k: int, unsplit: bool = False) -> int:
+    """Rows in a tile: their k distances stay in a CPU's cache, or fill an accelerator.
+
+    XLA splits the work on more than about 400 rows over threads, at a loss unless k is large.
+    `unsplit` says that the program is compiled with that turned off.
+    """
     if not on_cpu():
         return min(n, max(1024, 2**24 // k))
     # Odd multiples of 64: at a power of two, the k rows of distances would share cache lines.
-    return min(n, 192 if n < 4096 else 576 if n < 16384 or k > 32 else 1088)
+    if n < 4096:
+        return min(n, 192)
+    if not unsplit and k <= 256:
+        return 320
+    return 576 if n < 16384 or k > 32 else 1088
 
 
 def entry(array: Array, index: Array) -> Array:

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from unsup_jax.kmeans.points import Points, add_by_cluster, cluster_sums
-from unsup_jax.kmeans.tiles import fold_selected, take, tile_size
+from unsup_jax.kmeans.tiles import fold_selected, take
 from unsup_jax.record import Record
 
 LARGE_TABLE = 2**20  # numbers; a smaller one is in cache, and is quicker to add up afresh
@@ -40,7 +40,7 @@ def retotal(points: Points, totals: Totals, before: Array, after: Array) -> Tota
         return sums + (joined - left)
 
     def adjusted() -> Totals:
-        sums = fold_selected(transfer, totals.sums, moved, tile_size(n, slots))
+        sums = fold_selected(transfer, totals.sums, moved, points.tile_size(slots))
         return Totals(sums, masses, jnp.maximum(totals.peaks, masses))
 
     # A sum keeps the rounding error of the largest that it has been, which would swamp a remnant.
