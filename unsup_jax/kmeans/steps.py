@@ -95,17 +95,17 @@ def _as_floats(x: Any, centroids: Any) -> tuple[Array, Array]:
     return jnp.asarray(x, float), jnp.asarray(centroids, float)
 
 
-def _map_screen(method: Any, x: Array, centroids: Array) -> Bounds:
+def _map_screen(method: Any, x: Array, centroids: Array, unsplit: bool = False) -> Bounds:
     screen = Screen.of(centroids, centroids.mean(0))
 
     def in_tile(x: Array) -> Bounds:
         return method(screen, x, Points.of(x, centre=screen.centre).norms)
 
-    return map_tiles(in_tile, tile_size(len(x), len(centroids)), x)
+    return map_tiles(in_tile, tile_size(len(x), len(centroids), unsplit), x)
 
 
 def _screen_block(block: Array, weights: Array, centroids: Array) -> Array:
-    bounds = _map_screen(Screen.bounds, block, centroids)
+    bounds = _map_screen(Screen.bounds, block, centroids, unsplit=True)
     return jnp.where(bounds.doubtful, -1, bounds.labels)
 
 
