@@ -36,7 +36,7 @@ class _Npy:
     def __init__(self, path: Path) -> None:
         header = np.lib.format.open_memmap(path, mode="r")
         self.path, self.shape, self.dtype = path, header.shape, header.dtype
-        self.offset, self.order = header.offset, "F" if np.isfortran(header) else "C"
+        self.offset, self.order = header.offset, "F" if header.flags.fnc else "C"
 
     def __getitem__(self, rows: slice) -> np.ndarray:
         return np.memmap(self.path, self.dtype, "r", self.offset, self.shape, self.order)[rows]  # type: ignore[call-overload]
