@@ -148,7 +148,7 @@ def fit_plainly(key: Array, job: Job, progress: parallel.Progress | None = None)
 
     It runs again in float64 if float32 turns out too coarse for the clusters.
     """
-    job, origin = job.replace(plain=True), origin_of(job.x)
+    job, origin = job.replace(unsplit=True), origin_of(job.x)
     prepared = prepare(job, origin)
 
     def fit_k(k: int) -> Model:

@@ -7,12 +7,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from unsup_jax.arrays import namespace
 from unsup_jax.parallel import aligned_empty
 
 
 def origin_of(x: Any) -> Any:
     """What to subtract from `x`: 0, but for columns that lie farther from 0 than they are wide."""
-    xp: Any = np if isinstance(x, np.ndarray) else jnp
+    xp = namespace(x)
     sample = x[:: len(x) // 1024 + 1].astype(float)
     low, high = sample.min(0), sample.max(0)
     nearest_to_zero = xp.clip(0, low, high)

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 
+from unsup_jax.arrays import namespace
 from unsup_jax.kmeans.model import Model
 from unsup_jax.kmeans.origin import shifted
 from unsup_jax.kmeans.restarts import Job
@@ -42,5 +42,5 @@ def trim(model: Model, job: Job) -> Model:
 
 
 def _pad(array: Any, shape: tuple[int, ...], mode: str = "constant") -> Any:
-    xp: Any = np if isinstance(array, np.ndarray) else jnp
+    xp = namespace(array)
     return xp.pad(array, [(0, extra) for extra in np.subtract(shape, array.shape)], mode)

@@ -29,7 +29,7 @@ class Job(Record):
     restarts: int = static()
     random_init: bool = static()
     refine: bool = static()
-    plain: bool = static(default=False)
+    unsplit: bool = static(default=False)  # see `tile_size`
 
 
 def sample_size(k: int) -> int:
@@ -40,7 +40,7 @@ def sample_size(k: int) -> int:
 @jit_for_threads
 def best_of(key: Array, job: Job, first: Array, stop: Array) -> Model:
     """The best of restarts `first` to `stop`. The others' distortions are left infinite."""
-    points = Points.of(job.x, job.weights).replace(unsplit=job.plain)
+    points = Points.of(job.x, job.weights).replace(unsplit=job.unsplit)
     total_weight = points.weigh(jnp.ones_like(points.norms)).sum()
     # A CPU is fastest with one run at a time, which stays in cache and stops when it converges.
     width = 1 if on_cpu() else max(1, min(job.restarts, 64, 2**25 // len(job.x)))
