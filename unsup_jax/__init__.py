@@ -19,13 +19,12 @@ if TYPE_CHECKING:
         metrics,
         parallel,
         plot,
-        ranking,
-        splits,
         sweeps,
         two_tower,
     )
     from unsup_jax.io.saved import load, save
-    from unsup_jax.ratings import Ratings
+    from unsup_jax.ratings import ranking, splits
+    from unsup_jax.ratings.matrix import Ratings
     from unsup_jax.sweeps import sweep
 
 __version__ = "0.1.0"
@@ -51,12 +50,19 @@ __all__ = [
     "two_tower",
 ]
 
-_DEFINED_IN = {"Ratings": "ratings", "load": "io.saved", "save": "io.saved", "sweep": "sweeps"}
+_DEFINED_IN = {
+    "Ratings": "ratings.matrix",
+    "load": "io.saved",
+    "save": "io.saved",
+    "sweep": "sweeps",
+}
 
 
 def __getattr__(name: str) -> Any:
     if name in _DEFINED_IN:
         return getattr(import_module(f"{__name__}.{_DEFINED_IN[name]}"), name)
+    if name in ("ranking", "splits"):
+        return import_module(f"{__name__}.ratings.{name}")
     if name in __all__:
         return import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

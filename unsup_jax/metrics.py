@@ -10,8 +10,8 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from unsup_jax import checks
-from unsup_jax.record import Record
+from unsup_jax.core import checks
+from unsup_jax.core.record import Record
 
 
 class Counts(Record, saved_as="metrics.Counts"):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import unsup_jax as uj
 from tests.collaborative.data import KEY, TRAIN
-from unsup_jax import tiling
+from unsup_jax.ratings import tiling
 
 TIMED = TRAIN.replace(times=np.random.default_rng(0).integers(100, size=len(TRAIN)) + 1.7e9)
 SPLITS = {

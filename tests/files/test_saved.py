@@ -9,8 +9,8 @@ import optax
 import pytest
 
 import unsup_jax as uj
+from unsup_jax.core.record import Record, static
 from unsup_jax.io import saved
-from unsup_jax.record import Record, static
 
 
 class Example(Record, saved_as="tests.Example"):

@@ -14,8 +14,8 @@ import psutil
 import unsup_jax as uj
 from unsup_jax import parallel
 from unsup_jax.collaborative import shares
+from unsup_jax.core.keys import random_bits
 from unsup_jax.io.streams import open_rows
-from unsup_jax.keys import random_bits
 from unsup_jax.kmeans import large
 
 STARTS = np.array([[0.0, 0], [1, 1], [1, 1]])  # one must be relocated

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import unsup_jax as uj
-from unsup_jax.io.features import Encoding
+from unsup_jax.recommender.features import Encoding
 
 FILMS = {
     "id": [1, 2, 3, 4],

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import unsup_jax as uj
-from unsup_jax.io.catalog import UNKNOWN
-from unsup_jax.io.recommender import choose_method
+from unsup_jax.recommender.catalog import UNKNOWN
+from unsup_jax.recommender.model import choose_method
 
 RATINGS = {"who": ["a", "a", "b"], "what": [1, 2, 1], "stars": [5, 0, 3]}
 

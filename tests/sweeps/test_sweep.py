@@ -7,8 +7,8 @@ import pytest
 import scipy.stats
 
 import unsup_jax as uj
-from unsup_jax import checks, parallel
-from unsup_jax.record import Record, static
+from unsup_jax import parallel
+from unsup_jax.core.record import Record, static
 from unsup_jax.sweeps import programs
 from unsup_jax.sweeps.groups import Job
 from unsup_jax.sweeps.planning import plan
@@ -219,7 +219,7 @@ def test_the_width_suits_the_work_and_the_device(monkeypatch):
     assert width(jax.custom_batching.sequential_vmap(large)) == 1
     assert width(lambda key: large(key) + jnp.cumsum(jnp.sort(jnp.sin(data)))[-1]) == 64
     monkeypatch.setattr(parallel, "on_cpu", lambda: False)
-    monkeypatch.setattr(checks, "device_memory", lambda: 2**32)
+    monkeypatch.setattr(uj.parallel, "device_memory", lambda: 2**32)
     assert width(large) == 256
 
 

@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from unsup_jax import checks, parallel
+from unsup_jax import parallel
 from unsup_jax.anomaly.density import Density
 from unsup_jax.anomaly.gaussians import Gaussians
 from unsup_jax.anomaly.transforms import Transform
+from unsup_jax.core import checks
 
 SAMPLE_ROWS = 10_000
 Statistic = Callable[..., Any]

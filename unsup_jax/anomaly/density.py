@@ -12,8 +12,8 @@ from unsup_jax.anomaly.gaussians import Gaussians
 from unsup_jax.anomaly.matrices import matmul
 from unsup_jax.anomaly.missing import marginalise
 from unsup_jax.anomaly.transforms import Transform
-from unsup_jax.arrays import linalg
-from unsup_jax.record import Record
+from unsup_jax.core.record import Record
+from unsup_jax.parallel.arrays import linalg
 
 
 class Density(Record, saved_as="anomaly.density.Density"):

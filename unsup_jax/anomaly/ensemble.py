@@ -15,7 +15,7 @@ from unsup_jax.anomaly.density import Density
 from unsup_jax.anomaly.gaussians import Gaussians
 from unsup_jax.anomaly.mixture import cluster
 from unsup_jax.anomaly.options import Options
-from unsup_jax.keys import random_bits
+from unsup_jax.core.keys import random_bits
 
 MEMBER_ROWS = 512
 MEMBER_COLUMNS = 64

@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from unsup_jax import checks
 from unsup_jax.anomaly.data import SAMPLE_ROWS, Data, Fit, as_source, take
 from unsup_jax.anomaly.density import Density
 from unsup_jax.anomaly.model import Model
@@ -20,8 +19,9 @@ from unsup_jax.anomaly.selection import choose
 from unsup_jax.anomaly.serving import map_tiles
 from unsup_jax.anomaly.thresholds import select_threshold, threshold_for_rate
 from unsup_jax.anomaly.transforms import fit_transform
+from unsup_jax.core import checks
+from unsup_jax.core.precision import in_default_float
 from unsup_jax.parallel import Progress, Rows
-from unsup_jax.precision import in_default_float
 
 ALARMS_TO_SEE = 100  # held-out rows expected below the threshold; this many fix the rate to ±10%
 MOST_HELD_NUMBERS = 2**25

@@ -11,10 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from unsup_jax import checks
 from unsup_jax.anomaly.matrices import inverse_cholesky, matmul
-from unsup_jax.arrays import linalg
-from unsup_jax.record import Record
+from unsup_jax.core import checks
+from unsup_jax.core.record import Record
+from unsup_jax.parallel.arrays import linalg
 
 LOG_2PI = math.log(2 * math.pi)
 POOLED_ROWS = 5  # each component also counts this many rows of the pooled covariance

@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array, lax
 
 from unsup_jax import parallel
-from unsup_jax.arrays import linalg
+from unsup_jax.parallel.arrays import linalg
 
 SMALL_MATRIX = 64
 

@@ -8,8 +8,8 @@ from jax import Array
 from unsup_jax.anomaly.density import Density
 from unsup_jax.anomaly.gaussians import Gaussians, covariances
 from unsup_jax.anomaly.transforms import WARPS, Transform
-from unsup_jax.precision import in_float64
-from unsup_jax.record import Record, static
+from unsup_jax.core.precision import in_float64
+from unsup_jax.core.record import Record, static
 
 _covariances = in_float64(covariances)
 

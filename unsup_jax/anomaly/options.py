@@ -5,9 +5,9 @@ from typing import Any
 
 import jax
 
-from unsup_jax import checks
 from unsup_jax.anomaly.transforms import WARPS
-from unsup_jax.record import Record, static
+from unsup_jax.core import checks
+from unsup_jax.core.record import Record, static
 
 METHODS = ("ensemble", "diagonal", "full", "robust", "mixture")
 RANGES = {

@@ -12,9 +12,9 @@ from unsup_jax.anomaly import gaussians as gs
 from unsup_jax.anomaly.data import Data, Fit
 from unsup_jax.anomaly.gaussians import Gaussians, Moments
 from unsup_jax.anomaly.options import Options
-from unsup_jax.keys import fork, random_bits
+from unsup_jax.core.keys import fork, random_bits
+from unsup_jax.core.precision import in_float64
 from unsup_jax.parallel import jit_for_threads
-from unsup_jax.precision import in_float64
 
 RESTARTS = 8
 SEARCH_ROWS = 1024

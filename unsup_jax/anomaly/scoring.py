@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from unsup_jax import checks, metrics
+from unsup_jax import metrics
 from unsup_jax.anomaly.density import Density
 from unsup_jax.anomaly.model import Model
 from unsup_jax.anomaly.serving import map_rows
-from unsup_jax.precision import in_float64
-from unsup_jax.record import Record
+from unsup_jax.core import checks
+from unsup_jax.core.precision import in_float64
+from unsup_jax.core.record import Record
 
 _with_symmetric_whitening = in_float64(Density.with_symmetric_whitening)
 

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from unsup_jax import checks, metrics
+from unsup_jax import metrics
 from unsup_jax.anomaly.model import Model
 from unsup_jax.anomaly.scoring import score
 from unsup_jax.anomaly.thresholds import Threshold, select_threshold
+from unsup_jax.core import checks
 
 FOLDS = 5
 

@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from unsup_jax import checks, parallel
+from unsup_jax import parallel
 from unsup_jax.anomaly.data import as_tiles, tile_rows
 from unsup_jax.anomaly.density import Density
-from unsup_jax.precision import unshared
+from unsup_jax.core import checks
+from unsup_jax.core.precision import unshared
 
 Kernel = Callable[..., Array]
 """A method of `Density` that gives one result for each row of a tile."""

@@ -9,8 +9,8 @@ from unsup_jax.anomaly.data import Data, Fit
 from unsup_jax.anomaly.gaussians import Gaussians, Moments
 from unsup_jax.anomaly.matrices import matmul
 from unsup_jax.anomaly.options import Options
-from unsup_jax.arrays import linalg
-from unsup_jax.precision import in_float64
+from unsup_jax.core.precision import in_float64
+from unsup_jax.parallel.arrays import linalg
 
 
 def fit(key: Array, data: Data, options: Options) -> Fit:

@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from unsup_jax import checks, metrics
-from unsup_jax.record import Record
+from unsup_jax import metrics
+from unsup_jax.core import checks
+from unsup_jax.core.record import Record
 
 TAIL_ROWS = 10
 

@@ -10,8 +10,8 @@ from typing import Any, Self
 import jax.numpy as jnp
 from jax import Array, lax
 
-from unsup_jax.precision import in_float64
-from unsup_jax.record import Record
+from unsup_jax.core.precision import in_float64
+from unsup_jax.core.record import Record
 
 FARTHEST = 1e12  # in spreads from the median; float32 can still square it
 CONSTANT_SPREAD = 1e-6  # of a constant column, relative to its value

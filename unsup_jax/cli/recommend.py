@@ -25,7 +25,7 @@ from unsup_jax.cli.results import report
 from unsup_jax.cli.sweeping import NO_SWEEP, Floats, Integers, SweepOptions, run_sweep, single
 
 if TYPE_CHECKING:
-    from unsup_jax.io.recommender import Recommender
+    from unsup_jax.recommender.model import Recommender
 
 log = logging.getLogger(__name__)
 app = App(name="recommend")
@@ -99,7 +99,7 @@ def fit(
     check_outputs(inputs, model=model, out=out, plot=plot, **sweep.outputs)
     import jax
 
-    from unsup_jax.io.recommender import choose_method
+    from unsup_jax.recommender.model import choose_method
 
     tables = [path and reading.table(path) for path in inputs]
     data = uj.io.index_ratings(*tables, user=user, item=item, rating=rating, time=time)
@@ -209,8 +209,8 @@ def similar(
 
 def predict_columns(saved: Any, table: "uj.io.Table") -> dict[str, Any]:
     """What `unsup-jax predict` adds to a table of users and items."""
-    from unsup_jax.io.rating_tables import find_columns
     from unsup_jax.io.tables import are_numbered
+    from unsup_jax.recommender.rating_tables import find_columns
 
     recommender = _as_recommender(saved)
     fitted_on = {role: recommender.columns.get(role, role) for role in ("user", "item")}

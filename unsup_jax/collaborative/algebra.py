@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from unsup_jax.arrays import namespace
 from unsup_jax.parallel import Progress
+from unsup_jax.parallel.arrays import namespace
 
 _blas = cache(ThreadpoolController)
 _limiting_blas = threading.Lock()

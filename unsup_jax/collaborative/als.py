@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from unsup_jax.arrays import namespace, put
 from unsup_jax.collaborative.algebra import repeat
 from unsup_jax.collaborative.factors import Factors
 from unsup_jax.collaborative.feedback import Feedback
@@ -16,6 +15,7 @@ from unsup_jax.collaborative.task import (
     as_regressors,
 )
 from unsup_jax.parallel import Progress
+from unsup_jax.parallel.arrays import namespace, put
 
 _SOLVER_STEPS = 2  # Each step goes on from the last, so rows need not be solved exactly.
 

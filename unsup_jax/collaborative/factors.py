@@ -7,8 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from unsup_jax import checks
-from unsup_jax.arrays import as_arrays, look_up, namespace
 from unsup_jax.collaborative.feedback import (
     CONFIDENCE,
     Feedback,
@@ -17,8 +15,10 @@ from unsup_jax.collaborative.feedback import (
     typical_count,
     user_weights,
 )
-from unsup_jax.ratings import Ratings, as_ratings
-from unsup_jax.record import Record
+from unsup_jax.core import checks
+from unsup_jax.core.record import Record
+from unsup_jax.parallel.arrays import as_arrays, look_up, namespace
+from unsup_jax.ratings.matrix import Ratings, as_ratings
 
 einsum = partial(jnp.einsum, precision="highest")
 

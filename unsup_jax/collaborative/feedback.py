@@ -6,11 +6,11 @@ from typing import Any, Literal
 import jax
 import numpy as np
 
-from unsup_jax import checks
-from unsup_jax.arrays import namespace
 from unsup_jax.collaborative.shares import total
-from unsup_jax.ratings import Ratings
-from unsup_jax.record import Record
+from unsup_jax.core import checks
+from unsup_jax.core.record import Record
+from unsup_jax.parallel.arrays import namespace
+from unsup_jax.ratings.matrix import Ratings
 
 Feedback = Literal["explicit", "binary", "implicit"]
 

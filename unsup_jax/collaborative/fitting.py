@@ -5,16 +5,17 @@ from typing import Any, get_args
 import jax
 import numpy as np
 
-from unsup_jax import checks, parallel
-from unsup_jax.arrays import namespace
+from unsup_jax import parallel
 from unsup_jax.collaborative import als, gibbs, shares
 from unsup_jax.collaborative.algebra import single_threaded_blas
 from unsup_jax.collaborative.feedback import CONFIDENCE, Feedback, require_allowed
 from unsup_jax.collaborative.model import Method, Model
 from unsup_jax.collaborative.noise import Noise
 from unsup_jax.collaborative.task import Baseline, Settings, Task
-from unsup_jax.precision import in_default_float
-from unsup_jax.ratings import Ratings, as_ratings
+from unsup_jax.core import checks
+from unsup_jax.core.precision import in_default_float
+from unsup_jax.parallel.arrays import namespace
+from unsup_jax.ratings.matrix import Ratings, as_ratings
 
 _STEPS = {"bayes": 150, "als": 10, "gradient": 200}
 _MOST_DRAWS, _FEWEST_DRAWS, _BYTES_FOR_DRAWS = 60, 10, 2**29

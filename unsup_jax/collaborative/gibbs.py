@@ -10,7 +10,6 @@ from typing import Any
 
 import jax
 
-from unsup_jax.arrays import loop, namespace, put
 from unsup_jax.collaborative.algebra import eigh, orthonormal, repeat
 from unsup_jax.collaborative.factors import Factors
 from unsup_jax.collaborative.model import Draws, Model, Prior
@@ -19,6 +18,7 @@ from unsup_jax.collaborative.priors import Design, gamma
 from unsup_jax.collaborative.rows import Basis, Regressions, diagonalise, solve_tile
 from unsup_jax.collaborative.task import LEAST_REGULARIZATION, Task, as_regressors
 from unsup_jax.parallel import Progress
+from unsup_jax.parallel.arrays import loop, namespace, put
 
 _TRUST_STRENGTH = 8.0  # the prior on a user's trust counts as this many ratings
 STRANGERS_TRUST = 1 - 2 / _TRUST_STRENGTH  # gives the noise variance that this prior expects

@@ -7,13 +7,13 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from unsup_jax.arrays import namespace, sum_by
 from unsup_jax.collaborative.algebra import repeat
 from unsup_jax.collaborative.factors import Factors, cost
 from unsup_jax.collaborative.model import Model
 from unsup_jax.collaborative.task import BIAS_REGULARIZATION, Settings, Task
 from unsup_jax.parallel import Progress
-from unsup_jax.ratings import Ratings
+from unsup_jax.parallel.arrays import namespace, sum_by
+from unsup_jax.ratings.matrix import Ratings
 
 
 def fit(task: Task, progress: Progress | None) -> Model:

@@ -7,14 +7,14 @@ from typing import Any
 
 import jax
 
-from unsup_jax.arrays import loop, namespace
 from unsup_jax.collaborative.algebra import eigh, orthonormal
 from unsup_jax.collaborative.noise import Noise
 from unsup_jax.collaborative.rows import Tile, take
 from unsup_jax.collaborative.shares import row_totals
 from unsup_jax.collaborative.sides import Side
-from unsup_jax.ratings import Ratings
-from unsup_jax.record import Record
+from unsup_jax.core.record import Record
+from unsup_jax.parallel.arrays import loop, namespace
+from unsup_jax.ratings.matrix import Ratings
 
 _RANK = 16
 _ITERATIONS = 3

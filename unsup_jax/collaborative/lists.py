@@ -8,13 +8,14 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from unsup_jax import checks, ranking
-from unsup_jax.arrays import as_arrays, look_up, namespace
 from unsup_jax.collaborative.factors import bias_of
 from unsup_jax.collaborative.model import Model
 from unsup_jax.collaborative.predictions import user_vectors
-from unsup_jax.queries import as_asked
-from unsup_jax.ranking import TopN
+from unsup_jax.core import checks
+from unsup_jax.parallel.arrays import as_arrays, look_up, namespace
+from unsup_jax.ratings import ranking
+from unsup_jax.ratings.queries import as_asked
+from unsup_jax.ratings.ranking import TopN
 
 Order = Literal["appeal", "prediction"]
 Likeness = Literal["audience", "distance"]

@@ -5,8 +5,8 @@ from typing import Any, Literal
 from unsup_jax.collaborative.factors import Factors
 from unsup_jax.collaborative.feedback import Feedback
 from unsup_jax.collaborative.interest import Interest
-from unsup_jax.ranking import Seen
-from unsup_jax.record import Record, static
+from unsup_jax.core.record import Record, static
+from unsup_jax.ratings.ranking import Seen
 
 Method = Literal["bayes", "als", "gradient"]
 

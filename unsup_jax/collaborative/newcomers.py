@@ -8,8 +8,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from unsup_jax import checks
-from unsup_jax.arrays import as_arrays, linalg, look_up, loop, namespace
 from unsup_jax.collaborative import als
 from unsup_jax.collaborative.factors import bias_of
 from unsup_jax.collaborative.feedback import Observations, observe, parabola, require_allowed
@@ -17,7 +15,9 @@ from unsup_jax.collaborative.gibbs import STRANGERS_TRUST
 from unsup_jax.collaborative.model import Draws, Model
 from unsup_jax.collaborative.priors import pattern_features
 from unsup_jax.collaborative.task import as_regressors
-from unsup_jax.queries import newcomers_ratings
+from unsup_jax.core import checks
+from unsup_jax.parallel.arrays import as_arrays, linalg, look_up, loop, namespace
+from unsup_jax.ratings.queries import newcomers_ratings
 
 _BINARY_ROUNDS = 20
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from unsup_jax.record import Record
+from unsup_jax.core.record import Record
 
 _BLOCK = 8192
 

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from unsup_jax.arrays import as_arrays, look_up, namespace
 from unsup_jax.collaborative.factors import bias_of
 from unsup_jax.collaborative.gibbs import STRANGERS_TRUST
 from unsup_jax.collaborative.model import Draws, Model, Prior
 from unsup_jax.collaborative.task import as_regressors
-from unsup_jax.queries import for_pairs
+from unsup_jax.parallel.arrays import as_arrays, look_up, namespace
+from unsup_jax.ratings.queries import for_pairs
 
 _VECTORS_AT_ONCE = 2**15  # pairs × draws
 

@@ -6,10 +6,10 @@ which ones (`interest`), and whatever the caller knows of it.
 
 from typing import Any
 
-from unsup_jax.arrays import namespace, put
 from unsup_jax.collaborative.algebra import eigh
 from unsup_jax.collaborative.model import Prior
 from unsup_jax.collaborative.noise import Noise
+from unsup_jax.parallel.arrays import namespace, put
 
 _IMPUTATION_RIDGE = 10.0  # in rows
 _SCATTER = 0.2  # of the prior on the covariance: small, so that needless dimensions can fade

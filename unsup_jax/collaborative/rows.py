@@ -18,12 +18,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from unsup_jax.arrays import namespace
 from unsup_jax.collaborative.algebra import eigh
 from unsup_jax.collaborative.factors import einsum
 from unsup_jax.collaborative.feedback import Feedback, Observations, loss, parabola
 from unsup_jax.collaborative.noise import Noise
-from unsup_jax.record import Record, static
+from unsup_jax.core.record import Record, static
+from unsup_jax.parallel.arrays import namespace
 
 
 class Tile(Record):

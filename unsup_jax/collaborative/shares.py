@@ -10,10 +10,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from unsup_jax import parallel, tiling
-from unsup_jax.arrays import sum_by
-from unsup_jax.ratings import Ratings, last_of_each_pair
-from unsup_jax.record import static
+from unsup_jax import parallel
+from unsup_jax.core.record import static
+from unsup_jax.parallel.arrays import sum_by
+from unsup_jax.ratings import tiling
+from unsup_jax.ratings.matrix import Ratings, last_of_each_pair
 
 _RATINGS_AT_ONCE = 2**16  # that each process sends in one exchange
 

@@ -8,10 +8,10 @@ import jax
 import numpy as np
 
 from unsup_jax import parallel
-from unsup_jax.arrays import namespace, put
 from unsup_jax.collaborative.feedback import Observations
 from unsup_jax.collaborative.rows import Tile
-from unsup_jax.tiling import Tiles
+from unsup_jax.parallel.arrays import namespace, put
+from unsup_jax.ratings.tiling import Tiles
 
 
 class Side:

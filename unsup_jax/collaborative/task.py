@@ -4,15 +4,15 @@ from typing import Any, Literal
 
 import jax
 
-from unsup_jax.arrays import namespace, put
 from unsup_jax.collaborative import interest, shares
 from unsup_jax.collaborative.factors import Factors
 from unsup_jax.collaborative.feedback import Feedback, allowed, observe, typical_count, user_weights
 from unsup_jax.collaborative.model import Draws, Method, Model, Scale
 from unsup_jax.collaborative.noise import Noise
 from unsup_jax.collaborative.sides import Side
-from unsup_jax.ratings import Ratings
-from unsup_jax.record import Record, static
+from unsup_jax.core.record import Record, static
+from unsup_jax.parallel.arrays import namespace, put
+from unsup_jax.ratings.matrix import Ratings
 
 Baseline = Literal["item_mean", "learned", "none"]
 

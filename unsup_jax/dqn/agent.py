@@ -9,12 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from unsup_jax import checks
+from unsup_jax.core import checks
+from unsup_jax.core.record import Record, static
 from unsup_jax.dqn.config import Config
 from unsup_jax.dqn.networks import build_network
 from unsup_jax.dqn.scales import Scales, as_features
 from unsup_jax.parallel import map_padded
-from unsup_jax.record import Record, static
 
 SMALL_BLOCK, LARGE_BLOCK = 32, 1024  # with 1, the only batch sizes that a plain call compiles
 

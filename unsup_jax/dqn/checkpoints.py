@@ -6,8 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from unsup_jax.core.record import Record, static
 from unsup_jax.dqn.state import Run, State
-from unsup_jax.record import Record, static
 
 
 class Checkpoint(Record, saved_as="dqn.Checkpoint"):

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from unsup_jax import checks
+from unsup_jax.core import checks
+from unsup_jax.core.record import Record, static
 from unsup_jax.dqn.steps import epsilon_at
-from unsup_jax.record import Record, static
 
 MOST_STEPS = 2**30  # steps are counted in 32 bits
 

@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from unsup_jax.core.record import Record
 from unsup_jax.dqn.config import Config
-from unsup_jax.record import Record
 
 PRIORITY_BLOCK = 32
 LEAST_SURPRISE = 1e-4  # in the network's units, so that every row can be drawn again

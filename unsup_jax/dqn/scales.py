@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
+from unsup_jax.core.record import Record, static
 from unsup_jax.dqn.config import Config
-from unsup_jax.record import Record, static
 
 CLIP = 10.0  # standard deviations
 BLOWUP = 100  # a value this many times beyond any possible return means divergence

@@ -8,12 +8,12 @@ import numpy as np
 import optax
 from jax import Array
 
+from unsup_jax.core.record import Record, static
 from unsup_jax.dqn.agent import Agent, History
 from unsup_jax.dqn.config import Config
 from unsup_jax.dqn.networks import build_network
 from unsup_jax.dqn.replay import Transition, empty_buffer
 from unsup_jax.dqn.scales import Scales, as_features
-from unsup_jax.record import Record, static
 
 
 class Run(Record):

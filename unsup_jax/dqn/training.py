@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from unsup_jax import checks
+from unsup_jax.core import checks
 from unsup_jax.dqn.agent import Agent
 from unsup_jax.dqn.checkpoints import Checkpoint, capture, restore
 from unsup_jax.dqn.config import Config

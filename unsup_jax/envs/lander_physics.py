@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from unsup_jax.record import Record
+from unsup_jax.core.record import Record
 
 DT = 1 / 50
 PIXEL = 1 / 30

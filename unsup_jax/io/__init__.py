@@ -11,28 +11,28 @@ if TYPE_CHECKING:
     from unsup_jax.io.preprocessing import feature_columns as feature_columns
     from unsup_jax.io.preprocessing import prepare as prepare
     from unsup_jax.io.progress import progress_bar as progress_bar
-    from unsup_jax.io.rating_tables import IndexedRatings as IndexedRatings
-    from unsup_jax.io.rating_tables import index_ratings as index_ratings
     from unsup_jax.io.reading import read_table as read_table
-    from unsup_jax.io.recommender import Recommender as Recommender
-    from unsup_jax.io.recommender import fit_recommender as fit_recommender
     from unsup_jax.io.streams import open_rows as open_rows
     from unsup_jax.io.tables import Table as Table
     from unsup_jax.io.tables import as_table as as_table
     from unsup_jax.io.writing import table_suffix as table_suffix
     from unsup_jax.io.writing import write_table as write_table
+    from unsup_jax.recommender.model import Recommender as Recommender
+    from unsup_jax.recommender.model import fit_recommender as fit_recommender
+    from unsup_jax.recommender.rating_tables import IndexedRatings as IndexedRatings
+    from unsup_jax.recommender.rating_tables import index_ratings as index_ratings
 
 _NAMES_IN = {
-    "atomic": ["write_atomically"],
-    "movielens": ["load_movielens"],
-    "preprocessing": ["Preprocessing", "TableModel", "feature_columns", "prepare"],
-    "progress": ["progress_bar"],
-    "rating_tables": ["IndexedRatings", "index_ratings"],
-    "reading": ["read_table"],
-    "recommender": ["Recommender", "fit_recommender"],
-    "streams": ["open_rows"],
-    "tables": ["Table", "as_table"],
-    "writing": ["table_suffix", "write_table"],
+    "io.atomic": ["write_atomically"],
+    "io.movielens": ["load_movielens"],
+    "io.preprocessing": ["Preprocessing", "TableModel", "feature_columns", "prepare"],
+    "io.progress": ["progress_bar"],
+    "recommender.rating_tables": ["IndexedRatings", "index_ratings"],
+    "io.reading": ["read_table"],
+    "recommender.model": ["Recommender", "fit_recommender"],
+    "io.streams": ["open_rows"],
+    "io.tables": ["Table", "as_table"],
+    "io.writing": ["table_suffix", "write_table"],
 }
 _DEFINED_IN = {name: module for module, names in _NAMES_IN.items() for name in names}
 __all__ = list(_DEFINED_IN)
@@ -41,4 +41,4 @@ __all__ = list(_DEFINED_IN)
 def __getattr__(name: str) -> Any:
     if name not in _DEFINED_IN:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_DEFINED_IN[name]}"), name)
+    return getattr(import_module(f"unsup_jax.{_DEFINED_IN[name]}"), name)

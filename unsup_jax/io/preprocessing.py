@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from unsup_jax.core.record import Record, static
 from unsup_jax.io.tables import ID_NAME, Table, are_numbered, as_table, counted, listed
-from unsup_jax.record import Record, static
 
 log = logging.getLogger(__name__)
 

@@ -17,10 +17,16 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from unsup_jax.core.record import Record
 from unsup_jax.io.atomic import write_atomically
-from unsup_jax.record import Record
 
 FORMAT = 1
+# A saved name starts with the module that defines the record, but for these.
+_MODULE_OF = {
+    "io.catalog": "recommender.catalog",
+    "io.features": "recommender.features",
+    "io.recommender": "recommender.model",
+}
 
 
 def save(path: str | Path, model: Any) -> None:
@@ -146,7 +152,8 @@ def _record_type(name: str) -> type[Record]:
     """The class saved as `name`. Nothing outside this package is imported for it."""
     if name not in Record.saveable:
         with contextlib.suppress(ImportError, AttributeError, ValueError):
-            resolve_name(f"unsup_jax.{name}")
+            module, _, record = name.rpartition(".")
+            resolve_name(f"unsup_jax.{_MODULE_OF.get(module, module)}.{record}")
     if name not in Record.saveable:
         raise ValueError(f"the file holds a {name}, which this version of unsup-jax does not know")
     return Record.saveable[name]

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 from jax import Array
 
-from unsup_jax import checks, parallel
-from unsup_jax.keys import host_generator
+from unsup_jax import parallel
+from unsup_jax.core import checks
+from unsup_jax.core.record import Record, static
 from unsup_jax.kmeans import scores
 from unsup_jax.kmeans.fitting import DEFAULTS, count_distinct, fit_plainly, make_job, require_values
 from unsup_jax.kmeans.model import Model
-from unsup_jax.record import Record, static
+from unsup_jax.parallel import host_generator
 
 CRITERIA = ("calinski-harabasz", "silhouette", "elbow")
 SILHOUETTE_ROWS = 10_000

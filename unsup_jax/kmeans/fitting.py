@@ -10,7 +10,8 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from unsup_jax import checks, parallel
+from unsup_jax import parallel
+from unsup_jax.core import checks
 from unsup_jax.kmeans.lloyd import Limits
 from unsup_jax.kmeans.model import Model
 from unsup_jax.kmeans.origin import narrowed, origin_of

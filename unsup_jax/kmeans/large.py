@@ -11,8 +11,8 @@ import jax
 import numpy as np
 from jax import Array
 
-from unsup_jax import checks, parallel
-from unsup_jax.keys import host_generator
+from unsup_jax import parallel
+from unsup_jax.core import checks
 from unsup_jax.kmeans import fitting
 from unsup_jax.kmeans.lloyd import MOST_REPAIRS
 from unsup_jax.kmeans.model import Model
@@ -20,7 +20,7 @@ from unsup_jax.kmeans.origin import narrowed, origin_of
 from unsup_jax.kmeans.points import cluster_sums, squared_norm
 from unsup_jax.kmeans.restarts import sample_size
 from unsup_jax.kmeans.steps import assign, nearest
-from unsup_jax.parallel import Rows
+from unsup_jax.parallel import Rows, host_generator
 
 LOADED_NUMBERS = 2**23  # a file no larger than this is simply read
 HOST_ROWS = 2**20  # rows that NumPy works on at once, which bounds its temporaries

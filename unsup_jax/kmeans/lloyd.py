@@ -4,13 +4,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from unsup_jax.keys import fork
+from unsup_jax.core.keys import fork
+from unsup_jax.core.record import Record
 from unsup_jax.kmeans.points import Points, squared_norm
 from unsup_jax.kmeans.pruning import reassign
 from unsup_jax.kmeans.screen import Bounds, Screen
 from unsup_jax.kmeans.seeding import top_up
 from unsup_jax.kmeans.totals import Totals, retotal
-from unsup_jax.record import Record
 
 MOST_REPAIRS = 16  # ends the loop on data with too few distinct rows to keep every cluster in use
 

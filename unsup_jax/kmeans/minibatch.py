@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from unsup_jax import checks, parallel
+from unsup_jax import parallel
+from unsup_jax.core import checks
 from unsup_jax.kmeans.fitting import fit
 from unsup_jax.kmeans.model import Model
 from unsup_jax.kmeans.origin import origin_of, shifted

@@ -4,7 +4,7 @@ from typing import Any
 
 from jax import Array
 
-from unsup_jax.record import Record
+from unsup_jax.core.record import Record
 
 
 class Model(Record, saved_as="kmeans.Model"):

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from unsup_jax.arrays import namespace
 from unsup_jax.parallel import aligned_empty
+from unsup_jax.parallel.arrays import namespace
 
 
 def origin_of(x: Any) -> Any:

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from unsup_jax.arrays import namespace
 from unsup_jax.kmeans.model import Model
 from unsup_jax.kmeans.origin import shifted
 from unsup_jax.kmeans.restarts import Job
+from unsup_jax.parallel.arrays import namespace
 
 ROW_COUNTS = (256, 1024)
 FEW_COLUMNS = 8

@@ -3,9 +3,9 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
+from unsup_jax.core.record import Record, static
 from unsup_jax.kmeans.tiles import entry, map_tiles, take, tile_size
 from unsup_jax.parallel import on_cpu
-from unsup_jax.record import Record, static
 
 
 def squared_norm(vectors: Array) -> Array:

@@ -6,14 +6,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from unsup_jax.keys import fork
+from unsup_jax.core.keys import fork
+from unsup_jax.core.record import Record, static
 from unsup_jax.kmeans.lloyd import Clustering, Limits, choose, lloyd
 from unsup_jax.kmeans.model import Model
 from unsup_jax.kmeans.points import Points
 from unsup_jax.kmeans.search import deepest_breath, search
 from unsup_jax.kmeans.seeding import random_rows, representatives, top_up
 from unsup_jax.parallel import jit_for_threads, on_cpu
-from unsup_jax.record import Record, static
 
 
 class Job(Record):

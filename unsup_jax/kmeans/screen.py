@@ -7,10 +7,10 @@ from functools import partial, reduce
 import jax.numpy as jnp
 from jax import Array, lax
 
+from unsup_jax.core.record import Record
 from unsup_jax.kmeans.points import squared_norm
 from unsup_jax.kmeans.tiles import entry, two_least
 from unsup_jax.parallel import on_cpu
-from unsup_jax.record import Record
 
 FEW_COLUMNS = 4
 

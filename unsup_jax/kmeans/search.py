@@ -10,12 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from unsup_jax.keys import fork
+from unsup_jax.core.keys import fork
+from unsup_jax.core.record import Record
 from unsup_jax.kmeans.lloyd import Clustering, Limits, choose, lloyd
 from unsup_jax.kmeans.points import Points, squared_distances, squared_norm
 from unsup_jax.kmeans.seeding import waits
 from unsup_jax.kmeans.tiles import column_min
-from unsup_jax.record import Record
 
 PATIENCE = 12  # breaths that may fail, for each unit of effort; down to half with few clusters
 SHALLOWER = 0.85  # each failure shortens the next breath by this, until a new unit starts afresh

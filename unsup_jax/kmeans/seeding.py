@@ -5,7 +5,7 @@ import math
 import jax.numpy as jnp
 from jax import Array, lax
 
-from unsup_jax.keys import fork, random_bits
+from unsup_jax.core.keys import fork, random_bits
 from unsup_jax.kmeans.points import Points, squared_errors, squared_norm
 from unsup_jax.kmeans.screen import Screen
 

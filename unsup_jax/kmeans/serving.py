@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from unsup_jax import checks
+from unsup_jax.core import checks
 from unsup_jax.kmeans.model import Model
 from unsup_jax.kmeans.origin import precision_of
 from unsup_jax.kmeans.points import squared_distances

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from unsup_jax import checks, parallel
+from unsup_jax import parallel
+from unsup_jax.core import checks
 from unsup_jax.kmeans.origin import narrowed, origin_of, precision_of, shifted
 from unsup_jax.kmeans.points import Points, cluster_sums, squared_errors
 from unsup_jax.kmeans.screen import Bounds, Screen

@@ -3,9 +3,9 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
+from unsup_jax.core.record import Record
 from unsup_jax.kmeans.points import Points, add_by_cluster, cluster_sums
 from unsup_jax.kmeans.tiles import fold_selected, take
-from unsup_jax.record import Record
 
 LARGE_TABLE = 2**20  # numbers; a smaller one is in cache, and is quicker to add up afresh
 

@@ -8,9 +8,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from unsup_jax.arrays import linalg
+from unsup_jax.core.precision import in_float64
 from unsup_jax.mdp.problem import MDP
-from unsup_jax.precision import in_float64
+from unsup_jax.parallel.arrays import linalg
 
 SHORT_LIST = 16  # successors; so few add up several times faster written out than reduced
 

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from unsup_jax import checks
+from unsup_jax.core import checks
+from unsup_jax.core.record import Record
 from unsup_jax.mdp.problem import MDP, checked, checked_gamma, checked_policy, checked_start
-from unsup_jax.record import Record
 
 
 class Path(Record):

@@ -10,9 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from unsup_jax import checks
+from unsup_jax.core import checks
+from unsup_jax.core.record import Record
 from unsup_jax.parallel.blocks import ALIGNMENT, aligned_empty
-from unsup_jax.record import Record
 
 SUM_TOLERANCE = 1e-5  # allows for float32's rounding
 AXES = "state", "action"

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from unsup_jax import checks
+from unsup_jax.core import checks
 from unsup_jax.mdp.problem import MDP, sparse
 
 

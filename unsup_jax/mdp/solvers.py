@@ -5,13 +5,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from unsup_jax import checks
+from unsup_jax.core import checks
+from unsup_jax.core.precision import in_float64
+from unsup_jax.core.record import Record
 from unsup_jax.mdp import iteration
 from unsup_jax.mdp.bellman import backup, centred, follow, rounding
 from unsup_jax.mdp.iteration import MAX_STEPS, Estimate, Goal
 from unsup_jax.mdp.problem import MDP, checked, checked_gamma, checked_policy
-from unsup_jax.precision import in_float64
-from unsup_jax.record import Record
 
 _METHODS = {
     "auto": iteration.fastest_iteration,

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import jax
 
-from unsup_jax import checks
+from unsup_jax.parallel.inputs import is_traced
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -65,7 +65,7 @@ def jit_for_threads(function: Callable[..., Result], **options: Any) -> Callable
 
     @wraps(function)
     def call(*args: Any, **keywords: Any) -> Result:
-        return (part if checks.is_traced(args, keywords) else whole)(*args, **keywords)
+        return (part if is_traced(args, keywords) else whole)(*args, **keywords)
 
     return call
 

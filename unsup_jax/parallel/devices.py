@@ -5,9 +5,16 @@ from typing import Any
 
 import jax
 import numpy as np
+import psutil
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 _AXIS = "devices"
+
+
+def device_memory() -> int:
+    """Bytes of memory on the default device."""
+    statistics = jax.local_devices()[0].memory_stats() or {}
+    return statistics.get("bytes_limit") or psutil.virtual_memory().total
 
 
 def _mesh() -> Mesh:

@@ -9,12 +9,11 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from unsup_jax import checks
-from unsup_jax.keys import host_generator
 from unsup_jax.parallel import processes
 from unsup_jax.parallel.blocks import ALIGNMENT, Scratch
 from unsup_jax.parallel.cores import jit_for_threads, map_threads, on_cpu
-from unsup_jax.parallel.devices import split_over_devices, to_devices
+from unsup_jax.parallel.devices import device_memory, split_over_devices, to_devices
+from unsup_jax.parallel.inputs import as_matrix, as_numbers, host_generator
 
 CPU_BLOCK_NUMBERS = 2**20  # 4 MB: a call's overhead vanishes, and the block is still in cache
 ACCELERATOR_BLOCK_NUMBERS = 2**26
@@ -64,9 +63,12 @@ class Rows:
         """The weights of this process's rows."""
         if self.weights is None:
             return np.broadcast_to(1.0, len(self.own))
-        weights = checks.as_numbers(self.weights, "weights")
-        checks.require_finite(weights, "weights")
-        checks.require_between(weights.min(), "every weight", 0)
+        weights = as_numbers(self.weights, "weights")
+        if not (finite := np.isfinite(weights)).all():
+            row = finite.argmin()
+            raise ValueError(f"weights holds {_in_words(weights[row])} at row {row}")
+        if weights.min() < 0:
+            raise ValueError(f"every weight must be at least 0, but is {weights.min()}")
         return weights[self._window.start : self._window.stop]
 
     @property
@@ -141,7 +143,7 @@ class Rows:
         """
         indices = np.asarray(indices, np.int64)
         if type(self.source) is np.ndarray and not self.counts:
-            x = checks.as_numbers(self.source[self._window.start + indices], "x")
+            x = as_numbers(self.source[self._window.start + indices], "x")
             taken = x, self.own_weights[indices]
         else:
             taken = self._take_by_block(indices)
@@ -185,7 +187,7 @@ class Rows:
     def _keeps_blocks(self) -> bool:
         numbers = len(self.own) * self.shape[1]
         if type(self.source) is np.ndarray:
-            return 16 * numbers <= checks.device_memory()
+            return 16 * numbers <= device_memory()
         return numbers <= SMALL_FILE_NUMBERS
 
     def _together(self) -> Any:
@@ -211,7 +213,7 @@ class Rows:
 
     def _read(self, start: int) -> np.ndarray:
         rows = self._window[start : start + self._starts.step]
-        return checks.as_numbers(self.source[rows.start : rows.stop], "x")
+        return as_numbers(self.source[rows.start : rows.stop], "x")
 
     def _block(self, start: int, scratch: Scratch) -> tuple[Any, Any]:
         """The padded block that begins at `start`, and its weights."""
@@ -268,7 +270,7 @@ def as_rows(x: Any, weights: Any = None) -> Rows:
             raise ValueError("an array that spans processes must be sharded by row, and only so")
         shards = sorted(x.addressable_shards, key=lambda shard: shard.index[0].start)
         return Rows(np.concatenate([shard.data for shard in shards]), weights).joined()
-    return Rows(x if isinstance(x, np.memmap) else checks.as_matrix(x), weights)
+    return Rows(x if isinstance(x, np.memmap) else as_matrix(x), weights)
 
 
 @lru_cache(maxsize=256)
@@ -293,11 +295,12 @@ def _narrowest(origin: Any, *dtypes: np.dtype) -> np.ndarray:
     return narrow if np.result_type(*dtypes) == np.float32 and (narrow == origin).all() else origin
 
 
+def _in_words(value: float) -> str:
+    return "NaN" if np.isnan(value) else "infinity" if np.isinf(value) else f"too large {value}"
+
+
 def _require_finite(block: np.ndarray, raw: np.ndarray, first_row: int) -> None:
     if not (finite := np.isfinite(block)).all():
         row, column = np.unravel_index(finite.argmin(), finite.shape)
-        value = raw[row, column]
-        found = (
-            "NaN" if np.isnan(value) else "infinity" if np.isinf(value) else f"too large {value}"
-        )
+        found = _in_words(raw[row, column])
         raise ValueError(f"x holds {found} at row {first_row + row}, column {column}")

@@ -7,7 +7,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from unsup_jax import checks, parallel
+from unsup_jax import parallel
+from unsup_jax.core import checks
 from unsup_jax.sweeps.groups import CompiledGroup, Group, Job, PlainGroup
 from unsup_jax.sweeps.outcomes import describe
 

@@ -13,7 +13,7 @@ import jax
 import numpy as np
 from jax.extend import core
 
-from unsup_jax import checks, parallel
+from unsup_jax import parallel
 
 # On a CPU, vmap pays while a whole batch stays in cache, or when the runs share most of their work.
 CACHE_BYTES, NARROWEST_BATCH = 2**18, 8
@@ -74,7 +74,7 @@ class Program:
         if cost.shared_work < runs * cost.own_work:  # else a second core would mostly repeat it
             runs = math.ceil(runs / max(parallel.core_count() // jax.local_device_count(), 1))
         if not parallel.on_cpu():
-            room = checks.device_memory() // LIVE_ARRAYS
+            room = parallel.device_memory() // LIVE_ARRAYS
         elif cost.shared_work > cost.own_work:
             room = SHARING_BYTES
         elif cost.largest_array * NARROWEST_BATCH <= CACHE_BYTES:

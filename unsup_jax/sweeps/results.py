@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 import unsup_jax as uj
-from unsup_jax import checks
+from unsup_jax.core import checks
 from unsup_jax.sweeps.groups import Group, Job
 from unsup_jax.sweeps.outcomes import ELSEWHERE, Outcome
 from unsup_jax.sweeps.statistics import STATISTICS, bootstrap_interval

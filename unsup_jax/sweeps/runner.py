@@ -9,7 +9,8 @@ from typing import Any
 
 import jax
 
-from unsup_jax import checks, parallel
+from unsup_jax import parallel
+from unsup_jax.core import checks
 from unsup_jax.sweeps.checkpoints import Checkpoint
 from unsup_jax.sweeps.groups import Group, Job, PlainGroup
 from unsup_jax.sweeps.outcomes import Outcome

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from unsup_jax.keys import host_generator
+from unsup_jax.parallel import host_generator
 
 MOST_RUNS = 1_000_000
 

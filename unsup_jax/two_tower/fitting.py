@@ -8,9 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from unsup_jax import checks, parallel
-from unsup_jax.arrays import as_arrays, sum_by
-from unsup_jax.ratings import Ratings, as_ratings
+from unsup_jax import parallel
+from unsup_jax.core import checks
+from unsup_jax.parallel.arrays import as_arrays, sum_by
+from unsup_jax.ratings.matrix import Ratings, as_ratings
 from unsup_jax.two_tower import training
 from unsup_jax.two_tower.model import Config, Model, Side, embed
 from unsup_jax.two_tower.scaling import FeatureScale, RatingScale

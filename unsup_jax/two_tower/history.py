@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from unsup_jax.arrays import namespace
+from unsup_jax.parallel.arrays import namespace
 
 PRIOR_RATINGS = 4.0  # every mean is shrunk toward 0 as if by this many more ratings
 _NUMBERS_AT_ONCE = 2**16

@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 from flax import linen as nn
 
-from unsup_jax.arrays import as_arrays, namespace
-from unsup_jax.ranking import Seen
-from unsup_jax.record import Record, static
+from unsup_jax.core.record import Record, static
+from unsup_jax.parallel.arrays import as_arrays, namespace
+from unsup_jax.ratings.ranking import Seen
 from unsup_jax.two_tower.history import summarize
 from unsup_jax.two_tower.scaling import FeatureScale, RatingScale
 

@@ -4,9 +4,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from unsup_jax.arrays import namespace
-from unsup_jax.precision import in_default_float
-from unsup_jax.record import Record
+from unsup_jax.core.precision import in_default_float
+from unsup_jax.core.record import Record
+from unsup_jax.parallel.arrays import namespace
 
 
 class FeatureScale(Record, saved_as="two_tower.FeatureScale"):

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from unsup_jax import checks, ranking
-from unsup_jax.arrays import as_arrays, in_compiled_batches, look_up, namespace
-from unsup_jax.queries import as_asked, for_pairs, newcomers_ratings
-from unsup_jax.ranking import TopN
+from unsup_jax.core import checks
+from unsup_jax.parallel.arrays import as_arrays, in_compiled_batches, look_up, namespace
+from unsup_jax.ratings import ranking
+from unsup_jax.ratings.queries import as_asked, for_pairs, newcomers_ratings
+from unsup_jax.ratings.ranking import TopN
 from unsup_jax.two_tower import history
 from unsup_jax.two_tower.model import Model, Side, embed
 

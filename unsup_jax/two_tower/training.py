@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import optax
 from jax.flatten_util import ravel_pytree
 
-from unsup_jax.keys import fork, random_bits
+from unsup_jax.core.keys import fork, random_bits
+from unsup_jax.core.record import Record
 from unsup_jax.parallel import jit_for_threads
-from unsup_jax.record import Record
 from unsup_jax.two_tower import history
 from unsup_jax.two_tower.losses import contrastive_loss, rating_loss
 from unsup_jax.two_tower.model import Config, Tower, tower_input

@@ -7,9 +7,9 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from unsup_jax.io.features import Encoding
+from unsup_jax.core.record import Record, static
 from unsup_jax.io.tables import Table, as_table, listed
-from unsup_jax.record import Record, static
+from unsup_jax.recommender.features import Encoding
 
 log = logging.getLogger(__name__)
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from unsup_jax.io.catalog import Catalog, catalog_of, ids_in
 from unsup_jax.io.tables import Table, as_table
-from unsup_jax.ratings import Ratings
+from unsup_jax.ratings.matrix import Ratings
+from unsup_jax.recommender.catalog import Catalog, catalog_of, ids_in
 
 log = logging.getLogger(__name__)
 

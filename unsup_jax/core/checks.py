@@ -8,41 +8,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import psutil
 
-
-def is_traced(*trees: Any) -> bool:
-    """Whether the caller runs under jit, vmap or grad, where values cannot be looked at."""
-    # Under jit even a constant becomes a tracer, which catches calls that close over their data.
-    leaves = [*jax.tree.leaves(trees), jax.lax.stop_gradient(0.0)]
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
-
-
-def as_numbers(values: Any, name: str) -> Any:
-    """`values` as a real array. Tracers pass through; all else becomes NumPy, without narrowing."""
-    if isinstance(values, jax.core.Tracer):
-        return values
-    try:
-        array = np.asarray(values)
-        if array.dtype.kind not in "biufc":
-            array = array.astype(np.float64)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{name} must be a dense array of numbers: {error}") from None
-    if array.dtype.kind == "c":
-        raise ValueError(f"{name} must hold real numbers, not complex ones")
-    return array
-
-
-def as_matrix(values: Any, name: str = "x", *, columns: int | None = None) -> Any:
-    """`values` (an array, nested lists or a data frame) as a non-empty rows × columns array."""
-    matrix = as_numbers(values, name)
-    if matrix.ndim != 2:
-        raise ValueError(f"{name} must have shape (rows, columns), but has shape {matrix.shape}")
-    if matrix.size == 0:
-        raise ValueError(f"{name} is empty: its shape is {matrix.shape}")
-    if columns is not None and matrix.shape[1] != columns:
-        raise ValueError(f"{name} has {matrix.shape[1]} columns, but the model has {columns}")
-    return matrix
+from unsup_jax.parallel import as_matrix as as_matrix
+from unsup_jax.parallel import as_numbers as as_numbers
+from unsup_jax.parallel import device_memory
+from unsup_jax.parallel import is_traced as is_traced
 
 
 def as_indices(values: Any, name: str, count: int | None = None, axes: Sequence[str] = ()) -> Any:
@@ -109,12 +79,6 @@ def require_between(value: Any, name: str, low: float, high: float = math.inf) -
 def require_choice(value: Any, name: str, choices: Collection[str]) -> None:
     if value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(choices)}, but is {value!r}")
-
-
-def device_memory() -> int:
-    """Bytes of memory on the default device."""
-    statistics = jax.local_devices()[0].memory_stats() or {}
-    return statistics.get("bytes_limit") or psutil.virtual_memory().total
 
 
 def require_memory(needed: float, job: str) -> None:

@@ -12,7 +12,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from unsup_jax import checks, parallel
+from unsup_jax.parallel.blocks import map_padded
+from unsup_jax.parallel.cores import in_turn, jit_for_threads, map_threads
+from unsup_jax.parallel.inputs import is_traced
 
 _BATCHES_WORTH_COMPILING = 8  # NumPy has finished this many well before XLA has compiled one
 
@@ -23,7 +25,7 @@ def namespace(*arrays: Any) -> Any:
 
 def as_arrays(tree: Any) -> Any:
     """`tree` with JAX leaves in a traced call, and with NumPy leaves in a plain one."""
-    return jax.tree.map(jnp.asarray if checks.is_traced(tree) else np.asarray, tree)
+    return jax.tree.map(jnp.asarray if is_traced(tree) else np.asarray, tree)
 
 
 def look_up(table: Any, indices: Any, missing: Any = np.nan, axis: int = 0) -> Any:
@@ -66,7 +68,7 @@ def linalg(name: str, *matrices: Any) -> Any:
     xp = namespace(*matrices)
     function = getattr(xp.linalg, name)
     if xp is jnp:
-        function = parallel.in_turn(function)
+        function = in_turn(function)
         for _ in matrices[0].shape[:-2]:
             function = jax.vmap(function)
     return function(*matrices)
@@ -79,7 +81,7 @@ def in_batches(function: Callable, shared: tuple, rows: tuple, size: int, **stat
     NumPy; for more it compiles one program, whatever their number.
     """
     count = len(jax.tree.leaves(rows)[0])
-    if count > _BATCHES_WORTH_COMPILING * size or checks.is_traced(shared, rows):
+    if count > _BATCHES_WORTH_COMPILING * size or is_traced(shared, rows):
         compiled = partial(_compiled, function, tuple(static.items()))
         return in_compiled_batches(compiled, shared, rows, size)
     shared, rows = as_arrays((shared, rows))
@@ -88,7 +90,7 @@ def in_batches(function: Callable, shared: tuple, rows: tuple, size: int, **stat
         batch = jax.tree.map(lambda leaf: leaf[start : start + size], rows)
         return function(*shared, *batch, **static)
 
-    results = parallel.map_threads(run, range(0, max(count, 1), size))
+    results = map_threads(run, range(0, max(count, 1), size))
     return jax.tree.map(lambda *parts: np.concatenate(parts), *results)
 
 
@@ -100,8 +102,8 @@ def in_compiled_batches(compiled: Callable, shared: tuple, rows: tuple, size: in
     def run(batch: Any) -> Any:
         return compiled(*shared, *jax.tree.unflatten(structure, batch))
 
-    if not checks.is_traced(shared, rows):
-        return parallel.map_padded(lambda _, *batch: run(batch), leaves, size)
+    if not is_traced(shared, rows):
+        return map_padded(lambda _, *batch: run(batch), leaves, size)
     count = len(leaves[0])
     size = max(min(count, size), 1)
     padded = [jnp.pad(row, [(0, -count % size)] + [(0, 0)] * (row.ndim - 1)) for row in leaves]
@@ -110,7 +112,7 @@ def in_compiled_batches(compiled: Callable, shared: tuple, rows: tuple, size: in
     return jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2)[:count], results)
 
 
-@partial(parallel.jit_for_threads, static_argnums=(0, 1))
+@partial(jit_for_threads, static_argnums=(0, 1))
 def _compiled(function: Callable, static: tuple, *arguments: Any) -> Any:
     with jax.default_matmul_precision("highest"):
         return function(*arguments, **dict(static))

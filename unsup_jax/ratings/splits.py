@@ -7,9 +7,9 @@ Splits set shapes, so they run on the host, outside jit.
 import jax
 import numpy as np
 
-from unsup_jax import checks
-from unsup_jax.keys import host_generator
-from unsup_jax.ratings import Ratings
+from unsup_jax.core import checks
+from unsup_jax.parallel import host_generator
+from unsup_jax.ratings.matrix import Ratings
 
 Split = tuple[Ratings, Ratings]
 

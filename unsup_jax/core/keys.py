@@ -1,4 +1,4 @@
-"""Random keys for compiled loops and for the host."""
+"""Random keys for compiled loops."""
 
 import math
 
@@ -24,8 +24,3 @@ def fork(key: jax.Array, branch: jax.Array | int) -> jax.Array:
     """
     data = jax.random.key_data(key) * np.uint32(0x9E3779B1) + jnp.uint32(branch + 1)
     return jax.random.wrap_key_data(data, impl=jax.random.key_impl(key))
-
-
-def host_generator(key: jax.Array) -> np.random.Generator:
-    """A NumPy generator that `key` determines, for draws that need compile nothing."""
-    return np.random.default_rng(np.asarray(jax.random.key_data(key)))

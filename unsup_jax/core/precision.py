@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from unsup_jax import checks
+from unsup_jax.core import checks
 
 
 def in_float64(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -6,11 +6,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from unsup_jax import checks
-from unsup_jax.arrays import as_arrays, in_batches, namespace
-from unsup_jax.precision import in_default_float
-from unsup_jax.ranking import Seen
-from unsup_jax.ratings import last_of_each_pair
+from unsup_jax.core import checks
+from unsup_jax.core.precision import in_default_float
+from unsup_jax.parallel.arrays import as_arrays, in_batches, namespace
+from unsup_jax.ratings.matrix import last_of_each_pair
+from unsup_jax.ratings.ranking import Seen
 
 
 def as_asked(indices: Any, name: str, count: int, fallback: bool) -> Any:

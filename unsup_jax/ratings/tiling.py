@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from unsup_jax.record import Record
+from unsup_jax.core.record import Record
 
 _WIDTHS = (2, 4, 8, 16, 32, 64)
 _SEGMENT_COST = 4  # what a segment costs the row solver, counted in entries

@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
+from unsup_jax.core.record import Record, static
 from unsup_jax.io.tables import ID_NAME, Table, as_table, listed
-from unsup_jax.record import Record, static
 
 log = logging.getLogger(__name__)
 

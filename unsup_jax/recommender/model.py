@@ -8,12 +8,12 @@ import numpy as np
 import polars as pl
 
 import unsup_jax as uj
-from unsup_jax import checks
-from unsup_jax.io.catalog import UNKNOWN, Catalog, as_ids, catalog_of
-from unsup_jax.io.rating_tables import IndexedRatings, index_ratings
-from unsup_jax.ranking import TopN
-from unsup_jax.ratings import Ratings
-from unsup_jax.record import Record, static
+from unsup_jax.core import checks
+from unsup_jax.core.record import Record, static
+from unsup_jax.ratings.matrix import Ratings
+from unsup_jax.ratings.ranking import TopN
+from unsup_jax.recommender.catalog import UNKNOWN, Catalog, as_ids, catalog_of
+from unsup_jax.recommender.rating_tables import IndexedRatings, index_ratings
 
 log = logging.getLogger(__name__)
 

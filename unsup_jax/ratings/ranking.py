@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
-from unsup_jax import checks
-from unsup_jax.arrays import as_arrays, in_batches, look_up, loop, namespace, put
-from unsup_jax.record import Record
+from unsup_jax.core import checks
+from unsup_jax.core.record import Record
+from unsup_jax.parallel.arrays import as_arrays, in_batches, look_up, loop, namespace, put
 
 if TYPE_CHECKING:
-    from unsup_jax.ratings import Ratings
+    from unsup_jax.ratings.matrix import Ratings
 
 _SCORES_AT_ONCE = 2**20
 _SEEN_AT_ONCE = 64

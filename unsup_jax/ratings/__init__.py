@@ -1,0 +1,1 @@
+"""Sparse ratings, their tiles and splits, top-n lists and ranking metrics."""

@@ -1,0 +1,1 @@
+"""From tables with text ids and features to a recommender."""
