@@ -13,6 +13,7 @@ import numpy as np
 import polars as pl
 
 from unsup_jax.io import forms
+from unsup_jax.io.times import to_seconds
 
 FORMULA_START = "[-+=@\t\r]"
 ID_NAME = re.compile(
@@ -115,6 +116,38 @@ class Table:
         matrix = pl.DataFrame({str(i): column for i, column in enumerate(values)})
         return matrix.to_numpy(order="c", writable=True)
 
+    def is_time(self, column: str | int) -> bool:
+        """Whether most of a column's first cells are dates or times of day, rather than numbers."""
+        cells = self.cells[self.name(column)]
+        if cells.dtype != pl.String or self.is_numeric(column):
+            return cells.dtype.is_temporal()
+        sample = cells.filter(~self.missing(column)).head(100)
+        read = max(to_seconds(sample, day_first=order).count() for order in (True, False))
+        return read > len(sample) / 2
+
+    def times(self, column: str | int, *, allow_missing: bool = False) -> np.ndarray:
+        """A column of times in float64: dates as seconds since 1970, and numbers as they are.
+
+        Other text is an error, and so are dates that do not show whether the day or the month is
+        first. A missing value is NaN with `allow_missing`, and otherwise an error.
+        """
+        name = self.name(column)
+        if self.is_numeric(name):
+            return self.numbers([name], allow_missing=allow_missing)[:, 0]
+        text, missing = self.text(name), self.missing(name)
+        seconds = to_seconds(text, day_first=True)
+        other = to_seconds(text, day_first=False)
+        if other.count() > seconds.count():
+            seconds, other = other, seconds
+        unread = seconds.is_null() & ~missing
+        self._refuse(name, unread, "which is no date or time like 2024-12-31 23:59")
+        if not allow_missing:
+            self._refuse(name, missing)
+        if other.count() == seconds.count():
+            advice = "and no row shows whether the day or the month is first: it is ambiguous"
+            self._refuse(name, seconds != other, f"{advice}, so write dates like 2024-12-31")
+        return seconds.to_numpy(writable=True)
+
     def with_columns(self, columns: Mapping[str, Any]) -> pl.DataFrame:
         """The cells with new columns after them. A column in the way is renamed, never lost."""
         frame = self.cells
@@ -134,7 +167,7 @@ class Table:
         """Which cells hold something that is neither a number nor a mark for a missing one."""
         return self.values[name].is_null() & ~self.missing(name)
 
-    def _refuse(self, name: str, faulty: pl.Series) -> None:
+    def _refuse(self, name: str, faulty: pl.Series, why: str = "which is not a number") -> None:
         """Raise an error that describes the first faulty cell of a column, if there is one."""
         if not faulty.any():
             return
@@ -147,7 +180,7 @@ class Table:
         elif forms.COMMA_NUMBER.match(cell):
             fault = f"holds {cell!r}: say with --decimal which mark is the decimal one"
         else:
-            fault = f"holds {cell!r}, which is not a number"
+            fault = f"holds {cell!r}, {why}"
         raise ValueError(f"{self.source}, row {row + 1}, column {name!r} {fault}")
 
 
