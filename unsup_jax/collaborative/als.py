@@ -35,12 +35,12 @@ def fit(task: Task, progress: Progress | None) -> Model:
         users, items, item_gram = state
         users, _ = solve(by_user, users, items, item_gram, item_counts)
         user_gram = users.T @ users
-        items, losses = solve(by_item, items, users, user_gram, user_counts)
+        items, sums = solve(by_item, items, users, user_gram, user_counts)
         item_gram = items.T @ items
         penalties = _penalties(item_gram, task.regularization, feedback)
         penalty = (user_gram + item_gram).diagonal() @ penalties
         unobserved = 0 if biased else (user_gram * item_gram).sum()
-        return (users, items, item_gram), losses.sum() + (penalty + unobserved) / 2
+        return (users, items, item_gram), sums[:, 0].sum() + (penalty + unobserved) / 2
 
     users, items = task.starting_vectors(settings.rank + biased)
     start = (users, items, items.T @ items)

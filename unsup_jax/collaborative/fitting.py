@@ -18,6 +18,7 @@ from unsup_jax.parallel.arrays import namespace
 from unsup_jax.ratings.matrix import Ratings, as_ratings
 
 _STEPS = {"bayes": 150, "als": 10, "gradient": 200}
+_FENCE = 3.0  # features are clipped at this multiple of the distance that holds nine in ten
 _MOST_DRAWS, _FEWEST_DRAWS, _BYTES_FOR_DRAWS = 60, 10, 2**29
 
 
@@ -189,7 +190,7 @@ def _require_values(ratings: Ratings, feedback: Feedback) -> None:
 
 
 def _standardised(features: Any, name: str, rows: int) -> Any:
-    """Columns with mean 0 and, unless they hold only 0 and 1, deviation 1."""
+    """Columns without wild values, with mean 0 and, unless they are flags, deviation 1."""
     if features is None:
         return None
     features = checks.as_matrix(features, name)
@@ -198,7 +199,13 @@ def _standardised(features: Any, name: str, rows: int) -> Any:
     checks.require_finite(features, name)
     xp = namespace(features)
     features = features.astype(float)
+    features = features - xp.sort(features, axis=0)[len(features) // 2]
+    # One wild cell would squash its column. Distances of 0 do not count, or it would erase a flag.
+    distances, nonzero = xp.sort(abs(features), axis=0), (features != 0).sum(0)
+    place = xp.minimum(rows - nonzero + 9 * xp.maximum(nonzero - 1, 0) // 10, rows - 1)
+    reach = xp.take_along_axis(distances, place[None], 0)[0]
+    features = features.clip(-_FENCE * reach, _FENCE * reach)
     # Scaling a rare flag up would let a handful of rows set a large coefficient.
-    as_it_is = ((features == 0) | (features == 1)).all(0) | (xp.ptp(features, 0) == 0)
+    as_it_is = (reach == 0) | ((abs(features) == 1).sum(0) >= 0.9 * nonzero)
     features = (features - features.mean(0)) / xp.where(as_it_is, 1, features.std(0))
     return in_default_float(features)

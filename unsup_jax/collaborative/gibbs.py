@@ -14,8 +14,9 @@ from unsup_jax.collaborative.algebra import eigh, orthonormal, repeat
 from unsup_jax.collaborative.factors import Factors
 from unsup_jax.collaborative.model import Draws, Model, Prior
 from unsup_jax.collaborative.noise import Noise
-from unsup_jax.collaborative.priors import Design, gamma
+from unsup_jax.collaborative.priors import Design, gamma, outlying_offset
 from unsup_jax.collaborative.rows import Basis, Regressions, diagonalise, solve_tile
+from unsup_jax.collaborative.sides import Side
 from unsup_jax.collaborative.task import LEAST_REGULARIZATION, Task, as_regressors
 from unsup_jax.parallel import Progress
 from unsup_jax.parallel.arrays import loop, namespace, put
@@ -43,25 +44,28 @@ class Sampler:
         vectors = self.task.starting_vectors(size, size**-0.25)
         return Draws(*vectors, self.users.start(size), self.items.start(size), trust[0], trust)
 
-    def sweep(self, last: Draws, number: Any) -> tuple[Draws, Any]:
-        """The next draw, and its loss."""
+    def sweep(self, last: Draws, offsets: Any, number: Any) -> tuple[Draws, Any, Any]:
+        """The next draw, the offsets of its users and items, and its loss."""
         (by_user, by_item), (user_counts, item_counts) = self.task.sides, self.task.counts
         precision, trust = last.noise_precision, last.trust
-        noises = self.task.streams(number, 5)
+        noises = self.task.streams(number, 7)
 
-        user_prior = self._prior(self.users, last.user_prior, last.users, precision, noises[0])
+        usual = last.users - offsets[0]
+        user_prior = self._prior(self.users, last.user_prior, usual, precision, noises[0])
         problem = self._pose(self.users, user_prior, last.users, last.items, item_counts, precision)
         problem = problem.replace(row_trust=precision * trust, noise=noises[1])
-        users, losses = by_user.map(solve_tile, problem)
+        users, user_offsets, losses = _draw(by_user, problem, user_prior, offsets[0], noises[5])
         if self.task.settings.feedback == "explicit":
             precision, trust = _sample_noise(precision, losses, user_counts, noises[2])
 
-        item_prior = self._prior(self.items, last.item_prior, last.items, precision, noises[3])
+        usual = last.items - offsets[1]
+        item_prior = self._prior(self.items, last.item_prior, usual, precision, noises[3])
         popularity = user_counts * trust
         problem = self._pose(self.items, item_prior, last.items, users, popularity, precision)
         problem = problem.replace(column_trust=precision * trust, noise=noises[4])
-        items, losses = by_item.map(solve_tile, problem)
-        return Draws(users, items, user_prior, item_prior, precision, trust), losses.sum()
+        items, item_offsets, losses = _draw(by_item, problem, item_prior, offsets[1], noises[6])
+        draw = Draws(users, items, user_prior, item_prior, precision, trust)
+        return draw, (user_offsets, item_offsets), losses.sum()
 
     def _prior(
         self, design: Design, last: Prior, vectors: Any, precision: Any, noise: Noise
@@ -90,19 +94,38 @@ class Sampler:
 def fit(task: Task, features: tuple[Any, Any], progress: Progress | None) -> Model:
     sampler, steps, count = Sampler(task, *features), task.settings.steps, task.settings.draws
 
-    def step(state: tuple[Draws, Draws], number: Any) -> tuple[tuple[Draws, Draws], Any]:
-        draw, loss = sampler.sweep(state[0], number)
+    def step(state: tuple[Any, ...], number: Any) -> tuple[tuple[Any, ...], Any]:
+        draw, offsets, loss = sampler.sweep(*state[:2], number)
         slot = _slot(number, steps, count)
-        return (draw, jax.tree.map(lambda kept, new: put(kept, slot, new), state[1], draw)), loss
+        kept = jax.tree.map(lambda kept, new: put(kept, slot, new), state[2], draw)
+        return (draw, offsets, kept), loss
 
     start = sampler.start()
     empty = jax.tree.map(lambda leaf: sampler.xp.zeros((count, *leaf.shape), leaf.dtype), start)
-    (_, draws), history = repeat(step, (start, empty), steps, progress)
+    offsets = (0 * start.users, 0 * start.items)
+    (_, _, draws), history = repeat(step, (start, offsets, empty), steps, progress)
     draws = draws.replace(
         user_prior=sampler.users.finish(draws.user_prior),
         item_prior=sampler.items.finish(draws.item_prior),
     )
     return task.model(summarise(draws), history, draws)
+
+
+def _draw(
+    side: Side, problem: Regressions, prior: Prior, offsets: Any, noise: Noise
+) -> tuple[Any, Any, Any]:
+    """One side's vectors, their outlying offsets drawn afresh, and each row's loss."""
+    vectors, sums = side.map(solve_tile, problem.replace(centres=problem.centres + offsets))
+    xp, (losses, pull, weight) = namespace(vectors), sums.T
+    precision = xp.linalg.inv(prior.covariance)[-1]
+    # What the prior expects of the bias, given the rest of the vector.
+    usual = vectors[:, -1] - (vectors - problem.centres) @ precision / precision[-1]
+    pull, normal = pull + weight * (vectors[:, -1] - usual), noise.normal(4, len(vectors))
+    offset = outlying_offset(pull, weight, 1 / precision[-1], normal[:3])
+    certainty = precision[-1] + weight
+    bias = usual + (pull + precision[-1] * offset) / certainty + normal[3] / xp.sqrt(certainty)
+    in_place = put(xp.zeros_like(vectors), (..., -1), offset)
+    return put(vectors, (..., -1), bias), in_place, losses
 
 
 def _iterations(basis: Basis, noise_precision: Any) -> Any:

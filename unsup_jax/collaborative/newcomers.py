@@ -13,7 +13,7 @@ from unsup_jax.collaborative.factors import bias_of
 from unsup_jax.collaborative.feedback import Observations, observe, parabola, require_allowed
 from unsup_jax.collaborative.gibbs import STRANGERS_TRUST
 from unsup_jax.collaborative.model import Draws, Model
-from unsup_jax.collaborative.priors import pattern_features
+from unsup_jax.collaborative.priors import outlying_offset, pattern_features
 from unsup_jax.collaborative.task import as_regressors
 from unsup_jax.core import checks
 from unsup_jax.parallel.arrays import as_arrays, linalg, look_up, loop, namespace
@@ -77,8 +77,15 @@ def _sample(model: Model, draws: Draws, items: Any, observed: Observations, inte
     table, offsets = as_regressors(look_up(draws.items, items, axis=1))
     random = np.random.default_rng(0)
     prior_noise, noise = (random.standard_normal(a.shape, np.float32) for a in (centres, offsets))
-    centres = centres + _times(linalg("cholesky", prior.covariance), prior_noise)
     observed = observed.replace(weights=observed.weights * draws.noise_precision[:, None])
+    scores = _times(table, centres) + offsets
+    a, b = parabola(model.feedback, observed, scores)
+    typical = _times(table.mT, a) / xp.maximum(a.sum(1, keepdims=True), 1e-9)
+    variance = (typical * _times(prior.covariance, typical)).sum(1)
+    normal = random.standard_normal((3, len(centres)), np.float32)
+    offset = outlying_offset((b - a * scores).sum(1), a.sum(1), variance, normal)
+    centres = xp.column_stack([centres[:, :-1], centres[:, -1] + offset])
+    centres = centres + _times(linalg("cholesky", prior.covariance), prior_noise)
     return _solve(model, observed, table, linalg("inv", prior.covariance), offsets, centres, noise)
 
 

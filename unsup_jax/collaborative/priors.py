@@ -12,6 +12,7 @@ from unsup_jax.collaborative.noise import Noise
 from unsup_jax.parallel.arrays import namespace, put
 
 _IMPUTATION_RIDGE = 10.0  # in rows
+_OUTLIER_LOG_ODDS, _OUTLIER_VARIANCE = -6.0, 4.0
 _SCATTER = 0.2  # of the prior on the covariance: small, so that needless dimensions can fade
 
 
@@ -83,6 +84,22 @@ def pattern_features(counts: Any, interest: Any) -> Any:
     """A constant, then what a row's pattern of ratings says."""
     xp = namespace(interest)
     return xp.column_stack([xp.ones_like(counts), xp.log1p(counts) / 2, interest])
+
+
+def outlying_offset(pull: Any, weight: Any, variance: Any, normal: Any) -> Any:
+    """A draw of what each row adds to its bias: 0 for most, and anything for a few.
+
+    A normal prior alone learns that nobody has a bias, and then dismisses the one user who does.
+    A row's mean residual is `pull / weight`, with variance `1 / weight`, and its usual bias has
+    `variance`. `normal` is (3, rows).
+    """
+    xp = namespace(pull)
+    pull, weight = pull / (1 + weight * variance), weight / (1 + weight * variance)
+    certainty = weight + 1 / _OUTLIER_VARIANCE
+    evidence = (pull**2 / certainty - xp.log(certainty * _OUTLIER_VARIANCE)) / 2
+    chance = xp.exp(-xp.logaddexp(0, -evidence - _OUTLIER_LOG_ODDS))
+    uniform = xp.exp(-(normal[0] ** 2 + normal[1] ** 2) / 2)
+    return (uniform < chance) * (pull / certainty + normal[2] / xp.sqrt(certainty))
 
 
 def gamma(shape: Any, rate: Any, normal: Any) -> Any:

@@ -80,7 +80,7 @@ def diagonalise(table: Any, popularity: Any, precision: Any) -> Basis:
 
 
 def solve_tile(tile: Tile, problem: Regressions) -> tuple[jax.Array, jax.Array]:
-    """The vectors of a tile's rows, and each row's loss, without trust."""
+    """The vectors of a tile's rows, and for each row its loss without trust, Σ (b − a s), Σ a."""
     basis = problem.basis
     x = _gather(basis.table, tile.columns)
 
@@ -90,7 +90,7 @@ def solve_tile(tile: Tile, problem: Regressions) -> tuple[jax.Array, jax.Array]:
 
     w = _times(take(problem.starts, tile.rows), basis.into).T
     scores = score(w) + (0 if problem.offsets is None else take(problem.offsets, tile.columns))
-    a, b, centres = _terms(tile, problem, scores)
+    a, exact, b, centres = _terms(tile, problem, scores)
     preconditioner = 1 / (1 + basis.spectrum[:, None] * tile.sum_rows(a).sum(1))
 
     def descend(_: int, state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
@@ -106,8 +106,8 @@ def solve_tile(tile: Tile, problem: Regressions) -> tuple[jax.Array, jax.Array]:
 
     start = (w, scores, jnp.zeros_like(w), jnp.zeros_like(w[0]))
     w, scores, _, _ = jax.lax.fori_loop(0, problem.iterations, descend, start)
-    losses = tile.sum_rows(loss(problem.feedback, tile.observed, scores)).sum(1)
-    return _times(w.T, basis.out_of), losses
+    terms = [loss(problem.feedback, tile.observed, scores), exact - a * scores, a]
+    return _times(w.T, basis.out_of), tile.sum_rows(jnp.stack(terms, 1).sum(2))
 
 
 def take(array: Any, indices: Any) -> jax.Array:
@@ -115,8 +115,8 @@ def take(array: Any, indices: Any) -> jax.Array:
     return jnp.asarray(array).at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def _terms(tile: Tile, problem: Regressions, scores: jax.Array) -> tuple[jax.Array, jax.Array, Any]:
-    """The a and b of each rating and the centre of each row, with noise if this is a draw."""
+def _terms(tile: Tile, problem: Regressions, scores: jax.Array) -> tuple[Any, ...]:
+    """The a and b of each rating, then its b and the centre of each row, with noise if this is a draw."""
     weights = tile.observed.weights
     if problem.row_trust is not None:
         weights *= take(problem.row_trust, take(tile.rows, tile.owners))[:, None]
@@ -127,15 +127,16 @@ def _terms(tile: Tile, problem: Regressions, scores: jax.Array) -> tuple[jax.Arr
     if problem.centres is not None:
         centres = _times(take(problem.centres, tile.rows), problem.basis.into).T
     if problem.noise is None:
-        return *parabola(problem.feedback, observed, scores), centres
+        a, b = parabola(problem.feedback, observed, scores)
+        return a, b, b, centres
     a, b = parabola(problem.feedback, observed, scores, problem.noise.key(2 * tile.number))
     normal = jax.random.normal(problem.noise.key(2 * tile.number + 1), (b.size + centres.size,))
     normal = jax.lax.optimization_barrier(normal)  # or XLA computes it again for each use
-    b += jnp.sqrt(a) * normal[: b.size].reshape(b.shape)
     # Rotated, so that the draw does not depend on which eigenvectors the basis happens to have.
     return (
         a,
         b,
+        b + jnp.sqrt(a) * normal[: b.size].reshape(b.shape),
         centres + _times(normal[b.size :].reshape(centres.shape[::-1]), problem.basis.rotation).T,
     )
 
