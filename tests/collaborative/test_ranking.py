@@ -50,6 +50,13 @@ def test_metrics_equal_their_definitions():
     assert quality.ndcg == pytest.approx(ndcg_score(relevant[judged], SCORES[judged], k=10), 1e-5)
 
 
+def test_an_item_that_a_list_repeats_counts_once():
+    test = uj.Ratings.from_arrays([0], [3])
+    quality = uj.ranking.evaluate([[0] + [3] * 9], test)
+    assert (quality.recall, quality.precision) == (1, pytest.approx(0.1))
+    assert quality.ndcg == pytest.approx(1 / np.log2(3))
+
+
 def test_equal_scores_do_no_better_than_chance_though_low_indices_are_popular():
     relevant, unseen = dense(TEST)[1], 1 - dense(TRAIN)[1]
     chance = (relevant.sum(1) / unseen.sum(1))[relevant.any(1)].mean()

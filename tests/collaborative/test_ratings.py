@@ -30,6 +30,22 @@ def test_a_pair_rated_twice_keeps_its_last_rating(rows):
     assert sorted(triples(ratings)) == sorted((*pair, value) for pair, value in last.items())
 
 
+@given(st.lists(st.tuples(st.integers(0, 4), st.integers(0, 4), st.integers(0, 5)), min_size=1))
+def test_counts_of_a_pair_add_also_after_a_split(rows):
+    users, items, values = np.transpose(rows)
+    for given_values, weights in [(values, values), (None, np.ones(len(rows)))]:
+        expected = scipy.sparse.coo_array((weights, (users, items))).toarray()
+        ratings = uj.Ratings.from_arrays(users, items, given_values)
+        part = ratings.select(np.arange(len(ratings)) % 2 == 0)
+        part = part if given_values is None else part.as_counts()
+        np.testing.assert_array_equal(part.values, expected[part.users, part.items])
+
+
+def test_new_values_replace_the_counts_too():
+    ratings = uj.Ratings.from_arrays([0, 0], [1, 1], [40, 1])
+    assert ratings.replace(values=np.ones(1)).as_counts().values.tolist() == [1]
+
+
 def test_with_times_the_latest_rating_counts():
     times = np.array(["2020-01-02", "2020-01-01"], "datetime64[D]")
     assert triples(uj.Ratings.from_arrays([0, 0], [1, 1], [5, 2], times=times)) == [(0, 1, 5)]
@@ -99,12 +115,53 @@ def test_splits_leak_nothing():
     assert not np.isin(test.users, train.users).any()
     train, test = SPLITS["cold_items"]()
     assert not np.isin(test.items, train.items).any()
-    train, test = uj.splits.per_user(KEY, TIMED, 1.0, latest=True)
+    train, test = uj.splits.per_user(KEY, TIMED, 0.999, latest=True)
     assert len(train) == len(set(TRAIN.users))
     assert (train.times[train.users.searchsorted(test.users)] <= test.times).all()
 
 
+@pytest.mark.parametrize("count", [1, 3])
+def test_an_integer_holds_out_that_many_ratings_of_each_user(count):
+    test = uj.splits.per_user(KEY, TIMED, count, latest=True).test
+    had = np.diff(TIMED.seen.starts)
+    np.testing.assert_array_equal(np.diff(test.seen.starts), (had - 1).clip(0, count))
+
+
+def test_leaving_one_out():
+    ratings = uj.Ratings.from_arrays([0, 0, 0, 1, 2, 2], range(6), times=[1, 9, 2, 5, 7, 7])
+    assert uj.splits.leave_last_out(ratings).test.items.tolist() == [1, 5]
+    assert uj.splits.leave_one_out(KEY, ratings).test.users.tolist() == [0, 2]
+
+
+def test_a_split_counts_the_test_users_and_items_without_training_rows():
+    ratings = uj.Ratings.from_arrays([0, 0, 1, 1, 2], [0, 1, 0, 2, 0])
+    split = uj.splits.by_mask(ratings, [False, False, True, True, True])
+    assert (split.cold_users, split.cold_items) == (2, 1) and "2 test users" in repr(split)
+
+
+@given(
+    st.sets(st.tuples(st.integers(0, 7), st.integers(0, 7))), st.integers(1, 3), st.integers(1, 3)
+)
+def test_the_k_core_is_what_remains_after_dropping_one_rating_at_a_time(pairs, k, item_k):
+    pairs = pairs | {(user, item) for user in range(3) for item in range(3)}
+    core = uj.splits.k_core(uj.Ratings.from_arrays(*zip(*pairs, strict=True)), k, item_k)
+
+    def is_weak(pair):
+        alike = np.equal(list(pairs), pair).sum(0)
+        return alike[0] < k or alike[1] < item_k
+
+    while weak := next(filter(is_weak, pairs), None):
+        pairs = pairs - {weak}
+    assert {triple[:2] for triple in triples(core)} == pairs
+
+
 def test_impossible_splits_are_refused():
+    with pytest.raises(ValueError, match="or an integer"):
+        uj.splits.per_user(KEY, TIMED, 1.0)
+    with pytest.raises(ValueError, match="not 1"):
+        uj.splits.by_time(TIMED, 1)
+    with pytest.raises(ValueError, match="no ratings remain"):
+        uj.splits.k_core(TRAIN, 10_000)
     with pytest.raises(ValueError, match="no times"):
         uj.splits.by_time(TRAIN)
     with pytest.raises(ValueError, match="no test rows"):

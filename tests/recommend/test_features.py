@@ -84,6 +84,10 @@ def test_both_spellings_of_an_accent_are_one_category():
     assert encoded(city=["Z\u00fcrich", "Zu\u0308rich"]) == {"city=z\u00fcrich": [1, 1]}
 
 
+def test_a_gross_value_does_not_set_what_stands_in_for_missing_ones():
+    assert 1 < encoded(size=[1, 2, 3] * 30 + [999_999, None])["size"][-1] < 3
+
+
 def test_codes_are_categories_not_numbers():
     columns = encoded(zip=["01002", "90210"] * 2, brand_id=[7, 7, 9, 9])
     assert list(columns) == ["zip=01002", "zip=90210", "brand_id=7", "brand_id=9"]

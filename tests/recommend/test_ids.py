@@ -38,8 +38,18 @@ def test_a_number_and_its_digits_are_one_id(typed):
 def test_a_stranger_gets_nobodys_index():
     items = uj.io.index_ratings(RATINGS).items
     assert items.indices(["01", "2", None]).tolist() == [UNKNOWN, 1, UNKNOWN]
+    assert items.indices([None, None]).tolist() == [UNKNOWN] * 2
     with pytest.raises(ValueError, match="no item '01'"):
         items.known_indices(["2", "01"])
+
+
+@pytest.mark.parametrize("forms", [("Zo\u00eb", "Zoe\u0308"), ("Zoe\u0308", "Zo\u00eb")])
+def test_two_unicode_forms_are_one_id_which_comes_back_as_it_first_appeared(forms):
+    features = {"id": [forms[1], "b", forms[0]], "age": [20, 30, 20]}
+    data = uj.io.index_ratings({"user": [*forms, "b"], "item": [1, 2, 1]}, features)
+    assert data.users.ids.tolist() == [forms[0], "b"] and data.ratings.users.tolist() == [0, 0, 1]
+    assert data.user_features.tolist() == [[20], [30]]
+    assert [data.users.indices(form)[0] for form in forms] == [0, 0]
 
 
 def test_a_header_or_an_option_overrides_the_order():
@@ -100,7 +110,7 @@ def test_the_ids_of_features_are_found_by_name_where_they_do_not_come_first():
         ({"ratings": RATINGS | {"stars": [5, None, 3]}}, "row 2, column 'stars'"),
         ({"ratings": {"who": ["a"]}}, "a column of users and a column of items"),
         ({"user": "what", "item": "what"}, "two roles"),
-        ({"time": "who", "user": "stars"}, "a number or a date"),
+        ({"time": "who", "user": "stars"}, "no date or time"),
     ],
 )
 def test_bad_tables_are_named(arguments, message):

@@ -1,5 +1,6 @@
 """The loader, on made-up files in each release's layout, served from this process."""
 
+import hashlib
 import threading
 import zipfile
 from functools import partial
@@ -73,6 +74,26 @@ def test_a_cut_download_is_an_error_and_is_not_kept(load, tmp_path):
     with pytest.raises(ValueError, match="cut short"):
         load("ml-1m")
     publish(tmp_path, "ml-1m")
+    assert len(load("ml-1m").ratings) == 2
+
+
+def test_the_cache_keeps_two_addresses_apart(load, tmp_path):
+    publish(tmp_path, "ml-1m")
+    (tmp_path / "mirror").mkdir()
+    publish(tmp_path, "ml-100k").rename(tmp_path / "mirror" / "ml-1m.zip")
+    assert load("ml-1m").users["age"][0] == "1"
+    assert load("ml-1m", url=load.keywords["url"] + "/mirror").users["age"][0] == "24"
+
+
+@pytest.mark.parametrize("form", ["MD5 (ml-1m.zip) = {}\n", "{}  ml-1m.zip\n"])
+def test_a_download_must_match_a_published_checksum(form, load, tmp_path):
+    archive = publish(tmp_path, "ml-1m")
+    (tmp_path / "ml-1m.zip.md5").write_text(form.format("0" * 32))
+    with pytest.raises(ValueError, match="does not match"):
+        load("ml-1m")
+    (tmp_path / "ml-1m.zip.md5").write_text(
+        form.format(hashlib.md5(archive.read_bytes()).hexdigest())
+    )
     assert len(load("ml-1m").ratings) == 2
 
 

@@ -70,6 +70,17 @@ def test_a_far_origin_changes_nothing(model):
     assert error(*predictions) < 0.05
 
 
+@pytest.mark.parametrize(("column", "value"), [(0, 999_999), (1, -1e30)])
+def test_a_gross_value_in_a_feature_spoils_no_other_item(model, column, value):
+    features = ITEM_FEATURES.copy()
+    features[3, column] = value
+    cold = [
+        error(two_tower.predict(m, EVERY_USER, EVERY_ITEM[WARM_ITEMS:]), TRUTH[:, WARM_ITEMS:])
+        for m in (model, fit(item_features=features))
+    ]
+    assert cold[1] < cold[0] + 0.03
+
+
 def test_history_stands_in_for_features_that_say_nothing():
     model = fit(user_features=np.zeros((200, 2)))
     warm = two_tower.predict(model, EVERY_USER[:WARM_USERS], EVERY_ITEM[WARM_ITEMS:])

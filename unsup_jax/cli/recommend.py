@@ -73,7 +73,7 @@ def fit(
     method
         Default: bayes, or als for implicit feedback.
     feedback
-        Default: implicit if all ratings are equal, binary if they are 0 or 1, else explicit.
+        Default: implicit for counts or equal ratings, binary if they are 0 or 1, else explicit.
     rank
         The length of the vectors.
     steps
@@ -87,13 +87,13 @@ def fit(
     split
         What is held out.
     user
-        Default: the first.
+        Default: the one that is named so, or else the first.
     item
-        Default: the second.
+        Default: the one that is named so, or else the second.
     rating
-        Default: the third, if there is one.
+        Default: the one that is named so, or else the next that could be. "" for none.
     time
-        Default: one called timestamp, time or date.
+        Default: one that is named so or holds dates. "" for none.
     """
     inputs = (ratings, user_features, item_features)
     check_outputs(inputs, model=model, out=out, plot=plot, **sweep.outputs)
@@ -102,7 +102,9 @@ def fit(
     from unsup_jax.recommender.model import choose_method
 
     tables = [path and reading.table(path) for path in inputs]
-    data = uj.io.index_ratings(*tables, user=user, item=item, rating=rating, time=time)
+    data = uj.io.index_ratings(
+        *tables, user=user, item=item, rating=rating, time=time, feedback=feedback
+    )
     chosen, kind = choose_method(data, method, feedback)
     if chosen in ("als", "gradient") and (user_features or item_features):
         log.warning(
@@ -210,7 +212,7 @@ def similar(
 def predict_columns(saved: Any, table: "uj.io.Table") -> dict[str, Any]:
     """What `unsup-jax predict` adds to a table of users and items."""
     from unsup_jax.io.tables import are_numbered
-    from unsup_jax.recommender.rating_tables import find_columns
+    from unsup_jax.recommender.columns import find_columns
 
     recommender = _as_recommender(saved)
     fitted_on = {role: recommender.columns.get(role, role) for role in ("user", "item")}

@@ -1,6 +1,8 @@
 """The MovieLens data sets of GroupLens (Harper and Konstan, 2015), whose README gives the terms."""
 
 import dataclasses
+import hashlib
+import re
 import tempfile
 import zipfile
 import zlib
@@ -9,12 +11,14 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 import polars as pl
 import pooch
+import requests
 
 from unsup_jax.io.reading import read_table
 
 URL = "https://files.grouplens.org/datasets/movielens/"
 NAMES = ("ml-latest-small", "ml-100k", "ml-1m", "ml-10m", "ml-20m", "ml-25m", "ml-32m", "ml-latest")
 
+_TIMEOUT = 30  # seconds
 _RATINGS = ("userId", "movieId", "rating", "timestamp")
 _MOVIES = ("movieId", "title", "genres")
 _GENRES = (
@@ -45,18 +49,41 @@ class MovieLens:
 def load_movielens(
     source: str | Path = "ml-latest-small", *, cache: str | Path | None = None, url: str = URL
 ) -> MovieLens:
-    """A data set from a local folder or zip file, or by its name: downloaded once, then cached."""
+    """Read a MovieLens data set.
+
+    Args:
+        source: a local folder or zip file, or a name such as "ml-1m", which is downloaded once.
+        cache: the folder for downloads, by default the user's cache folder.
+        url: where the zip files are. A download must match the `.md5` file beside it, if any.
+
+    Returns:
+        The tables of ratings, items and users.
+    """
     if (path := Path(source)).exists():
         return _read_folder(path, path) if path.is_dir() else _read_archive(path)
     if source not in NAMES:
         raise FileNotFoundError(f"{source} is no folder or file, and not one of {', '.join(NAMES)}")
-    name, folder = f"{source}.zip", cache or pooch.os_cache("unsup-jax") / "movielens"
-    archive = Path(pooch.retrieve(f"{url.rstrip('/')}/{name}", None, name, folder))
+    address = f"{url.rstrip('/')}/{source}.zip"
+    name = f"{source}-{hashlib.sha256(address.encode()).hexdigest()[:16]}.zip"
+    archive = Path(cache or pooch.os_cache("unsup-jax") / "movielens").expanduser() / name
+    if not archive.exists():
+        pooch.retrieve(address, _published_checksum(address), name, archive.parent)
     try:
         return _read_archive(archive)
     except ValueError:
         archive.unlink()  # or a bad download would be served from the cache for ever
         raise
+
+
+def _published_checksum(address: str) -> str | None:
+    """From `MD5 (ml-1m.zip) = c4d9…`, or md5sum's form. None where the server has no such file."""
+    reply = requests.get(f"{address}.md5", timeout=_TIMEOUT)
+    if reply.status_code in (403, 404):  # object stores answer 403 for a file that they lack
+        return None
+    reply.raise_for_status()
+    if not (digest := re.search(r"\b[0-9a-f]{32}\b", reply.text.lower())):
+        raise ValueError(f"{address}.md5 holds no MD5 checksum")
+    return f"md5:{digest[0]}"
 
 
 def _read_archive(path: Path) -> MovieLens:

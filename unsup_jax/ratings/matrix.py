@@ -1,5 +1,6 @@
 """Sparse ratings: who rated what, and how."""
 
+from dataclasses import KW_ONLY
 from typing import Any, Self
 
 import jax
@@ -29,6 +30,9 @@ class Ratings(Record):
     by_user: Tiles
     by_item: Tiles
     shape: tuple[int, int] = static()  # (users, items), counting those without ratings
+    _: KW_ONLY
+    totals: Any = None  # (ratings,): the sum of each pair's values, if any pair came twice
+    is_log: bool = static(default=False)  # whether the values only count how often a pair came
 
     @classmethod
     def from_arrays(
@@ -40,10 +44,20 @@ class Ratings(Record):
         shape: tuple[int, int] | None = None,
         times: Any = None,
     ) -> Self:
-        """Ratings from parallel arrays, in their order. Without `values` every value is 1.
+        """Ratings from parallel arrays, in their order.
 
         A value of 0 is an observation like any other. Of a pair that is rated twice only the last
-        rating is kept: the latest if `times` are given, else the last in the arrays.
+        rating is kept: the latest if `times` are given, else the last in the arrays. A fit on
+        implicit feedback adds them instead: see `as_counts`.
+
+        Args:
+            users, items: (ratings,) indices from 0.
+            values: (ratings,). Without them, a pair's value is the number of times that it occurs.
+            shape: (users, items). By default the highest indices set it.
+            times: (ratings,) numbers or `datetime64`.
+
+        Returns:
+            The ratings, with each pair once.
         """
         if any(isinstance(array, jax.core.Tracer) for array in (users, items, values, times)):
             raise ValueError("Ratings are laid out on the host: build them outside jit and vmap")
@@ -65,7 +79,10 @@ class Ratings(Record):
         users, items = columns["users"], columns["items"]
         shape = (limits[0] or int(users.max()) + 1, limits[1] or int(items.max()) + 1)
         checks.require_memory(_BYTES_PER_ROW * sum(shape), f"ratings of shape {shape}")
-        return cls._laid_out(shape, **columns)
+        ratings = cls._laid_out(shape, **columns)
+        if values is None and ratings.totals is not None:
+            return ratings.as_counts().replace(is_log=True)
+        return ratings
 
     @classmethod
     def from_sparse(cls, matrix: Any) -> Self:
@@ -78,6 +95,15 @@ class Ratings(Record):
     def __len__(self) -> int:
         return self.values.shape[-1]
 
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some fields changed. New values owe nothing to the pairs that came twice."""
+        forgotten = {"totals": None, "is_log": False} if "values" in changes else {}
+        return super().replace(**forgotten | changes)
+
+    def as_counts(self) -> Self:
+        """The ratings as implicit feedback: a pair that came twice has the sum of its values."""
+        return self.replace(values=self.values if self.totals is None else self.totals)
+
     def select(self, rows: Any) -> Self:
         """The ratings that a boolean mask picks, with the same shape."""
         rows = np.asarray(rows)
@@ -85,8 +111,9 @@ class Ratings(Record):
             raise ValueError(f"rows must be a boolean mask of length {len(self)}")
         if not rows.any():
             raise ValueError("the mask selects no ratings")
-        columns = (self.users, self.items, self.values, self.times)
-        return self._laid_out(self.shape, *jax.tree.map(lambda c: np.asarray(c)[rows], columns))
+        columns = (self.users, self.items, self.values, self.times, self.totals)
+        *kept, totals = jax.tree.map(lambda column: np.asarray(column)[rows], columns)
+        return self._laid_out(self.shape, *kept).replace(totals=totals, is_log=self.is_log)
 
     @classmethod
     def _laid_out(
@@ -99,9 +126,9 @@ class Ratings(Record):
         repeats = np.flatnonzero(seen[1:] == seen[:-1])
         if (users[by_user[repeats]] == users[by_user[repeats + 1]]).any():
             kept = last_of_each_pair(users, items, times)
-            return cls._laid_out(
-                shape, *jax.tree.map(lambda c: c[kept], (users, items, values, times))
-            )
+            columns = jax.tree.map(lambda column: column[kept], (users, items, values, times))
+            totals = total_of_each_pair(users, items, values)[kept]
+            return cls._laid_out(shape, *columns).replace(totals=in_default_float(totals))
         item_counts = np.bincount(items, minlength=shape[1])
         return cls(
             users.copy(),  # so that a change to the caller's arrays cannot break the layout
@@ -115,16 +142,32 @@ class Ratings(Record):
         )
 
 
-def as_ratings(ratings: Any) -> Ratings:
-    """`ratings` as `Ratings`, given those or a SciPy sparse matrix."""
-    if isinstance(ratings, Ratings):
-        return ratings
+def as_ratings(ratings: Any, *, implicit: bool | None = None) -> Ratings:
+    """`ratings` as `Ratings`, given those or a SciPy sparse matrix.
+
+    A fit says whether it takes them as `implicit` feedback, in which repeated pairs add up.
+    """
     if hasattr(ratings, "tocoo"):
-        return Ratings.from_sparse(ratings)
-    raise ValueError(
-        f"ratings must be uj.Ratings or a SciPy sparse matrix, not {type(ratings).__name__}: "
-        "see uj.Ratings.from_arrays"
-    )
+        ratings = Ratings.from_sparse(ratings)
+    if not isinstance(ratings, Ratings):
+        raise ValueError(
+            f"ratings must be uj.Ratings or a SciPy sparse matrix, not {type(ratings).__name__}: "
+            "see uj.Ratings.from_arrays"
+        )
+    if implicit is None:
+        return ratings
+    if ratings.is_log and not implicit:
+        raise ValueError(
+            "these ratings have no values, so there is nothing to predict: for clicks or purchases "
+            'use feedback="implicit", or for two towers loss="contrastive"'
+        )
+    return ratings.as_counts() if implicit else ratings.replace(totals=None)
+
+
+def total_of_each_pair(users: np.ndarray, items: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """For each rating, the sum of all values that its pair has."""
+    pairs = np.unique(users.astype(np.int64) << 32 | items, return_inverse=True)[1]
+    return np.bincount(pairs, values)[pairs]
 
 
 def last_of_each_pair(users: np.ndarray, items: np.ndarray, times: np.ndarray | None) -> np.ndarray:

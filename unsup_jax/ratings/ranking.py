@@ -117,7 +117,8 @@ def evaluate(lists: TopN | Any, test: "Ratings", users: Any = None) -> Quality:
     items, users, held_out = as_arrays((items, users, test.seen))
     xp = namespace(items)
     starts, ends = held_out.span(users)
-    hits, relevant = _among(items, held_out.items, starts, ends), xp.maximum(ends - starts, 1)
+    hits = _among(items, held_out.items, starts, ends) & _is_first(items)
+    relevant = xp.maximum(ends - starts, 1)
     discounts = 1 / xp.log2(xp.arange(items.shape[1]) + 2.0)
     ideal = xp.sum(discounts * (xp.arange(items.shape[1]) < relevant[:, None]), 1)
     each = Quality(hits.mean(1), hits.sum(1) / relevant, xp.sum(discounts * hits, 1) / ideal)
@@ -182,6 +183,14 @@ def _hide(scores: Any, places: Any, seen: Seen, users: Any) -> Any:
         return put(scores, (xp.arange(len(scores))[:, None], columns), -np.inf)
 
     return loop(-(-(ends - starts).max(initial=0) // _SEEN_AT_ONCE), hide, scores)
+
+
+def _is_first(items: Any) -> Any:
+    """Whether each item of each list has not stood in it before."""
+    xp = namespace(items)
+    order = xp.argsort(items, axis=1, stable=True)
+    is_new = xp.diff(xp.take_along_axis(items, order, 1), axis=1, prepend=-2) != 0
+    return xp.take_along_axis(is_new, xp.argsort(order, axis=1), 1)
 
 
 def _among(items: Any, ascending: Any, starts: Any, ends: Any) -> Any:

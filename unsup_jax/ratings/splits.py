@@ -1,37 +1,87 @@
-"""Ways to hold ratings out. Each returns (train, test), both of the original shape.
+"""Ways to hold ratings out. Each returns a `Split`: (train, test), both of the original shape.
 
 `Ratings` holds a pair once, so no pair is on both sides. For validation rows, split `train` again.
 Splits set shapes, so they run on the host, outside jit.
 """
 
+from typing import NamedTuple
+
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from unsup_jax.core import checks
 from unsup_jax.parallel import host_generator
 from unsup_jax.ratings.matrix import Ratings
 
-Split = tuple[Ratings, Ratings]
+
+class Split(NamedTuple):
+    """Training and test ratings. It unpacks as `train, test`."""
+
+    train: Ratings
+    test: Ratings
+
+    @property
+    def cold_users(self) -> int:
+        """How many of the test's users have no training rows."""
+        return len(np.setdiff1d(self.test.users, self.train.users))
+
+    @property
+    def cold_items(self) -> int:
+        """How many of the test's items have no training rows."""
+        return len(np.setdiff1d(self.test.items, self.train.items))
+
+    def __repr__(self) -> str:
+        return (
+            f"Split({len(self.train):,} training and {len(self.test):,} test ratings; "
+            f"{self.cold_users:,} test users and {self.cold_items:,} test items "
+            "have no training rows)"
+        )
 
 
-def by_mask(ratings: Ratings, is_test: np.ndarray) -> Split:
-    """Hold out the ratings where `is_test` is true."""
+def by_mask(ratings: Ratings, is_test: ArrayLike) -> Split:
+    """Hold out the ratings that you mark.
+
+    Args:
+        ratings: all ratings.
+        is_test: (ratings,) booleans.
+
+    Returns:
+        The split.
+    """
     is_test = np.asarray(is_test)
     if is_test.all() or not is_test.any():
         empty = "training" if is_test.all() else "test"
         raise ValueError(f"the split leaves no {empty} rows among {len(ratings)} ratings")
     test = ratings.select(is_test)
-    return ratings.select(~is_test), test
+    return Split(ratings.select(~is_test), test)
 
 
 def random(key: jax.Array, ratings: Ratings, test_fraction: float = 0.2) -> Split:
-    """Hold out a share of the ratings, drawn at random."""
+    """Hold out a share of the ratings, drawn at random.
+
+    Args:
+        key: decides the draw.
+        ratings: all ratings.
+        test_fraction: the share, below 1.
+
+    Returns:
+        The split.
+    """
     return by_mask(ratings, _random_share(key, len(ratings), test_fraction))
 
 
 def by_time(ratings: Ratings, test_fraction: float = 0.2) -> Split:
-    """Hold out the latest ratings. Every training rating is earlier than every test rating."""
-    checks.require_between(test_fraction, "test_fraction", 0, 1)
+    """Hold out the latest ratings. Every training rating is earlier than every test rating.
+
+    Args:
+        ratings: all ratings, with times.
+        test_fraction: the share, below 1.
+
+    Returns:
+        The split.
+    """
+    _require_share(test_fraction)
     times = _times(ratings)
     return by_mask(ratings, times > np.quantile(times, 1 - test_fraction, method="lower"))
 
@@ -39,26 +89,111 @@ def by_time(ratings: Ratings, test_fraction: float = 0.2) -> Split:
 def per_user(
     key: jax.Array, ratings: Ratings, test_fraction: float = 0.2, *, latest: bool = False
 ) -> Split:
-    """Hold out a share of each user's ratings, random or latest. One always stays for training."""
-    checks.require_between(test_fraction, "test_fraction", 0, 1)
-    users, starts = np.asarray(ratings.users), np.asarray(ratings.seen.starts)
+    """Hold out some of each user's ratings. One always stays for training.
+
+    Args:
+        key: decides the draw, or among equal times.
+        ratings: all ratings.
+        test_fraction: a share below 1, or an integer: that many ratings of each user.
+        latest: whether to take the latest ratings, rather than random ones.
+
+    Returns:
+        The split.
+    """
+    if isinstance(test_fraction, int | np.integer) and test_fraction >= 1:
+        held_out = np.array(test_fraction)
+    else:
+        _require_share(test_fraction, ", or an integer for that many ratings of each user")
+        held_out = np.round(np.diff(ratings.seen.starts) * test_fraction)
     chance = host_generator(key).random(len(ratings))
-    order = np.lexsort([chance, -_times(ratings), users] if latest else [chance, users])
-    place = np.empty(len(ratings), int)
-    place[order] = np.arange(len(ratings)) - starts[users[order]]
-    counts = np.diff(starts)
-    held_out = np.minimum(np.round(counts * test_fraction), counts - 1)
-    return by_mask(ratings, place < held_out[users])
+    return _first_of_each(ratings, [chance, -_times(ratings)] if latest else [chance], held_out)
+
+
+def leave_one_out(key: jax.Array, ratings: Ratings) -> Split:
+    """Hold out one random rating of each user who has two or more.
+
+    Args:
+        key: decides the draw.
+        ratings: all ratings.
+
+    Returns:
+        The split.
+    """
+    return per_user(key, ratings, 1)
+
+
+def leave_last_out(ratings: Ratings) -> Split:
+    """Hold out the latest rating of each user who has two or more.
+
+    Args:
+        ratings: all ratings, with times. Among equal times the later row counts as the later.
+
+    Returns:
+        The split.
+    """
+    return _first_of_each(ratings, [-np.arange(len(ratings)), -_times(ratings)], np.array(1))
 
 
 def cold_users(key: jax.Array, ratings: Ratings, test_fraction: float = 0.2) -> Split:
-    """Hold out every rating of a share of the users."""
+    """Hold out every rating of a share of the users.
+
+    Args:
+        key: decides the draw.
+        ratings: all ratings.
+        test_fraction: the share of the users who have ratings, below 1.
+
+    Returns:
+        The split.
+    """
     return _cold(key, ratings, ratings.users, test_fraction)
 
 
 def cold_items(key: jax.Array, ratings: Ratings, test_fraction: float = 0.2) -> Split:
-    """Hold out every rating of a share of the items."""
+    """Hold out every rating of a share of the items.
+
+    Args:
+        key: decides the draw.
+        ratings: all ratings.
+        test_fraction: the share of the items that have ratings, below 1.
+
+    Returns:
+        The split.
+    """
     return _cold(key, ratings, ratings.items, test_fraction)
+
+
+def k_core(ratings: Ratings, k: int, item_k: int | None = None) -> Ratings:
+    """Drop users and items with few ratings, again and again, until none is left with few.
+
+    Args:
+        ratings: all ratings.
+        k: the fewest ratings that a user may have.
+        item_k: the same for an item, by default `k`.
+
+    Returns:
+        The ratings that remain, with the same shape and indices.
+    """
+    least = [checks.require_count(n, "k") for n in (k, k if item_k is None else item_k)]
+    users, items = np.asarray(ratings.users), np.asarray(ratings.items)
+    rows = np.arange(len(ratings))
+    while True:
+        stays = (np.bincount(users)[users] >= least[0]) & (np.bincount(items)[items] >= least[1])
+        if not stays.any():
+            raise ValueError(
+                f"no ratings remain once each user needs {least[0]} and each item {least[1]}"
+            )
+        if stays.all():
+            return ratings.select(np.bincount(rows, minlength=len(ratings)) > 0)
+        rows, users, items = rows[stays], users[stays], items[stays]
+
+
+def _first_of_each(ratings: Ratings, sort_keys: list[np.ndarray], held_out: np.ndarray) -> Split:
+    """Hold out each user's first ratings in the order of `sort_keys`, of which the last leads."""
+    users, starts = np.asarray(ratings.users), np.asarray(ratings.seen.starts)
+    order = np.lexsort([*sort_keys, users])
+    place = np.empty(len(ratings), int)
+    place[order] = np.arange(len(ratings)) - starts[users[order]]
+    return by_mask(ratings, place < np.minimum(held_out, np.diff(starts) - 1)[users])
 
 
 def _cold(key: jax.Array, ratings: Ratings, indices: np.ndarray, test_fraction: float) -> Split:
@@ -67,8 +202,15 @@ def _cold(key: jax.Array, ratings: Ratings, indices: np.ndarray, test_fraction: 
 
 
 def _random_share(key: jax.Array, count: int, fraction: float) -> np.ndarray:
-    checks.require_between(fraction, "test_fraction", 0, 1)
+    _require_share(fraction)
     return host_generator(key).permutation(count) < round(count * fraction)
+
+
+def _require_share(fraction: float, otherwise: str = "") -> None:
+    if not 0 <= fraction < 1:
+        raise ValueError(
+            f"test_fraction must be between 0 and 1, and not 1{otherwise}, but is {fraction}"
+        )
 
 
 def _times(ratings: Ratings) -> np.ndarray:

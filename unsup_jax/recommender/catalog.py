@@ -1,6 +1,7 @@
 """The map between the ids that people use and a model's indices."""
 
 import logging
+import unicodedata
 from functools import cached_property
 from typing import Any, Self
 
@@ -17,7 +18,10 @@ UNKNOWN = -1
 
 
 class Catalog(Record, saved_as="io.catalog.Catalog"):
-    """The users, or the items. Ids are text: the number 7 is `7`, and `007` is another id."""
+    """The users, or the items. Ids are text: the number 7 is `7`, and `007` is another id.
+
+    Unicode's ways to write one accented letter make one id, which is kept as it first appeared.
+    """
 
     kind: str = static()  # "user" or "item"
     ids: np.ndarray  # of Python strings, in the order of the indices
@@ -31,9 +35,12 @@ class Catalog(Record, saved_as="io.catalog.Catalog"):
         """The index of one id or of each of many, always as an array; UNKNOWN for a stranger."""
         ids = as_ids(ids)
         if len(ids) < len(self):  # polars is quicker for each id, but rereads the catalog each time
-            return np.array([self._index_of.get(each, UNKNOWN) for each in ids], np.int32)
-        found = ids.cast(pl.Enum(self.ids.tolist()), strict=False)
-        return found.to_physical().cast(pl.Int32).fill_null(UNKNOWN).to_numpy()
+            return np.array([self._index(each) for each in ids], np.int32)
+        found = ids.cast(pl.Enum(self.ids.tolist()), strict=False).to_physical().cast(pl.Int32)
+        if found.has_nulls():
+            others = {each: self._index(each) for each in ids.filter(found.is_null()).unique()}
+            found = found.fill_null(ids.replace_strict(others, default=None, return_dtype=pl.Int32))
+        return found.fill_null(UNKNOWN).to_numpy()
 
     def known_indices(self, ids: Any) -> np.ndarray:
         """As `indices`, but a stranger is an error."""
@@ -93,6 +100,11 @@ class Catalog(Record, saved_as="io.catalog.Catalog"):
         ids = np.append(self.ids, _objects(table.text(column)))
         return self.replace(ids=ids, titles=titles), self.encoding.apply(table)
 
+    def _index(self, name: str | None) -> int:
+        if name is None or name in self._index_of:
+            return self._index_of.get(name, UNKNOWN)
+        return self._index_of.get(unicodedata.normalize("NFC", name), UNKNOWN)
+
     def _known(self, ids: pl.Series) -> np.ndarray:
         return self.indices(ids) != UNKNOWN
 
@@ -114,13 +126,16 @@ class Catalog(Record, saved_as="io.catalog.Catalog"):
         return listed(self.ids.tolist(), 3)
 
     @cached_property
-    def _index_of(self) -> dict[str, int]:
-        return {each: index for index, each in enumerate(self.ids)}
+    def _index_of(self) -> dict[str | None, int]:
+        """By each id as it is, and in its composed form."""
+        composed = {unicodedata.normalize("NFC", each): i for i, each in enumerate(self.ids)}
+        return composed | {each: index for index, each in enumerate(self.ids)}
 
 
 def catalog_of(kind: str, ids: pl.Series) -> Catalog:
     """The distinct ids, in the order in which they first appear."""
-    return Catalog(kind, _objects(ids.unique(maintain_order=True)))
+    ids = ids.unique(maintain_order=True)
+    return Catalog(kind, _objects(ids.filter(ids.str.normalize().is_first_distinct())))
 
 
 def as_ids(ids: Any) -> pl.Series:
@@ -142,10 +157,11 @@ def ids_in(table: Table, column: str | int) -> pl.Series:
 
 def _one_row_each(table: Table, column: str) -> Table:
     """Without exact copies of a row. Two different rows for one id are an error."""
-    if not ids_in(table, column).is_duplicated().any():
+    ids = ids_in(table, column).str.normalize()
+    if not ids.is_duplicated().any():
         return table
-    table = table.filter(table.cells.to_struct().is_first_distinct())
-    ids = table.text(column)
+    is_first = table.cells.with_columns(ids).to_struct().is_first_distinct()
+    table, ids = table.filter(is_first), ids.filter(is_first)
     if (repeated := ids.filter(ids.is_duplicated())).len():
         raise ValueError(
             f"{table.source} has different rows for the id {repeated[0]!r}: "

@@ -10,6 +10,7 @@ import polars as pl
 
 from unsup_jax.core.record import Record, static
 from unsup_jax.io.tables import ID_NAME, Table, as_table, listed
+from unsup_jax.ratings.outliers import winsorised
 
 log = logging.getLogger(__name__)
 
@@ -124,7 +125,8 @@ def _rule_for(table: Table, column: str) -> Quantity | Categories | None:
     if is_number or _years(text).count() > len(text) / 2:
         values = _quantities(table, column, is_year=not is_number)
         missing = np.isnan(values)
-        return Quantity(column, not is_number, float(values[~missing].mean()), bool(missing.any()))
+        fill = float(winsorised(values[~missing, None]).mean())
+        return Quantity(column, not is_number, fill, bool(missing.any()))
     separator = next((mark for mark in LIST_SEPARATORS if _separates(mark, text)), None)
     if separator is None and _is_free_text(text):
         return None

@@ -10,7 +10,7 @@ import polars as pl
 import unsup_jax as uj
 from unsup_jax.core import checks
 from unsup_jax.core.record import Record, static
-from unsup_jax.ratings.matrix import Ratings
+from unsup_jax.ratings.matrix import Ratings, as_ratings
 from unsup_jax.ratings.ranking import TopN
 from unsup_jax.recommender.catalog import UNKNOWN, Catalog, as_ids, catalog_of
 from unsup_jax.recommender.rating_tables import IndexedRatings, index_ratings
@@ -175,7 +175,7 @@ def fit_recommender(
     `options` go to `collaborative.fit`, or with `method="two-tower"` to `two_tower.fit`.
     """
     if not isinstance(ratings, IndexedRatings):
-        data = index_ratings(ratings, user_features, item_features)
+        data = index_ratings(ratings, user_features, item_features, feedback=feedback)
     elif user_features is None and item_features is None:
         data = ratings
     else:
@@ -188,7 +188,9 @@ def fit_recommender(
         feedback = "implicit" if loss == "contrastive" else feedback
     else:
         options |= {"method": method, "feedback": feedback}
-    model = _core_of(method).fit(key, data.ratings, **options)
+    model = _core_of(method).fit(
+        key, as_ratings(data.ratings, implicit=feedback == "implicit"), **options
+    )
     return Recommender(model, data.users, data.items, data.columns, method, feedback)
 
 
@@ -199,9 +201,9 @@ def choose_method(
     if feedback is None:
         values = data.ratings.values
         feedback = "explicit"
-        if values.min() == values.max():
+        if data.are_counts or values.min() == values.max():
             feedback = "implicit"
-            log.warning("the ratings are absent or all equal, so they count as implicit feedback")
+            log.warning("the ratings are counts, absent or all equal: they are implicit feedback")
         elif np.isin(values, (0, 1)).all():
             feedback = "binary"
             log.info("the ratings are all 0 or 1, so they count as binary feedback")

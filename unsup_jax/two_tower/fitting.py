@@ -38,7 +38,8 @@ def fit(
     rating history. `options` change fields of `config`; `optimizer` is any optax optimiser, in
     place of AdamW with the config's learning rate and weight decay.
     """
-    ratings, config = as_ratings(ratings), _checked((config or Config()).replace(**options))
+    config = _checked((config or Config()).replace(**options))
+    ratings = as_ratings(ratings, implicit=config.loss == "contrastive")
     features = (
         _feature_matrix(user_features, "user", ratings.shape[USERS], config),
         _feature_matrix(item_features, "item", ratings.shape[ITEMS], config),

@@ -1,5 +1,6 @@
 """Between the user's units and the networks'. Plain calls scale in float64, with NumPy."""
 
+import math
 from typing import Any, Self
 
 import numpy as np
@@ -7,28 +8,33 @@ import numpy as np
 from unsup_jax.core.precision import in_default_float
 from unsup_jax.core.record import Record
 from unsup_jax.parallel.arrays import namespace
+from unsup_jax.ratings.outliers import winsorised
+
+_LIMIT = 30.0
 
 
 class FeatureScale(Record, saved_as="two_tower.FeatureScale"):
     origin: Any  # (columns,)
     gain: Any  # (columns,)
+    limit: Any = math.inf  # standard deviations, beyond which values count alike
 
     @classmethod
     def of(cls, features: Any, rated: Any) -> Self:
         """Centre each column over the rows with ratings, and standardise all but 0/1 columns.
 
         A column that is constant in those rows teaches nothing. Its gain is 0, so a category that
-        only new rows have cannot reach untrained weights.
+        only new rows have cannot reach untrained weights. A few gross values set neither the
+        centre nor the gain.
         """
-        xp, rated = namespace(features, rated), rated[:, None]
-        x = xp.asarray(features, float)
+        xp, x, rated = namespace(features, rated), winsorised(features, rated), rated[:, None]
         varies = x.max(0, where=rated, initial=-np.inf) > x.min(0, where=rated, initial=np.inf)
         is_measure = varies & ((x != 0) & (x != 1)).any(0, where=rated)
-        return cls(x.mean(0, where=rated), varies / xp.where(is_measure, x.std(0, where=rated), 1))
+        gain = varies / xp.where(is_measure, x.std(0, where=rated), 1)
+        return cls(x.mean(0, where=rated), gain, _LIMIT)
 
     def apply(self, features: Any) -> Any:
         """The inverse hyperbolic sine leaves ordinary values alone and tames long tails."""
-        scaled = (features - self.origin) * self.gain
+        scaled = ((features - self.origin) * self.gain).clip(-self.limit, self.limit)
         return in_default_float(namespace(scaled).arcsinh(scaled))
 
 
