@@ -66,30 +66,52 @@ def top_n(
     seen: Seen | None = None,
     users: Any = None,
     score: Callable[[Any, Any], Any] = dot,
+    count: int | None = None,
+    candidates: Any = None,
 ) -> TopN:
     """The `n` items whose vectors have the largest dot product with each query vector.
 
-    `queries` is (..., d) and `item_vectors` is (items, d). With `seen`, `users` (...) says whose
-    items each list leaves out; an index outside `seen` has seen nothing. A query of NaN gets an
-    empty list. Ties fall in a fixed shuffled order, since low indices tend to be popular items.
-    A plain call drops the columns that are padding in every list. With another `score` function,
-    queries and item vectors may be tuples of such arrays.
+    A query of NaN gets an empty list. Ties fall in a fixed shuffled order, since low indices tend
+    to be popular items.
+
+    Args:
+        queries: (..., d), or with another `score` a pytree of arrays that start with (...).
+        item_vectors: (items, d), or with another `score` any pytree.
+        n: the length of a list.
+        seen: the items to leave out.
+        users: (...), whose items in `seen` each list leaves out. One out of range has seen nothing.
+        score: from a batch of queries and `item_vectors` to scores of shape (batch, items).
+        count: the number of items, if it is not the length of the first array in `item_vectors`.
+        candidates: (..., c) or (c,), the only items that a list may hold. -1 is padding.
+
+    Returns:
+        Items and scores (..., n). An eager call drops the columns that are padding in every list.
     """
     queries, item_vectors = as_arrays((queries, item_vectors))
-    count, shape = len(jax.tree.leaves(item_vectors)[0]), jax.tree.leaves(queries)[0].shape[:-1]
+    count = count or len(jax.tree.leaves(item_vectors)[0])
+    shape = jax.tree.leaves(queries)[0].shape[:-1]
+    if users is not None and score is not dot:
+        shape = np.shape(users)
     n = min(checks.require_count(n, "n"), count)
     if seen is not None and np.shape(users) != shape:
         raise ValueError(f"users must have the shape {shape} of the queries, not {np.shape(users)}")
-    order, places = _shuffle(count)
-    shuffled = jax.tree.map(lambda part: look_up(part, order), item_vectors)
-    rows = (
-        jax.tree.map(lambda part: part.reshape(-1, part.shape[-1]), queries),
-        None if seen is None else namespace(users).ravel(users),
+    if candidates is not None:
+        candidates = checks.as_numbers(candidates, "candidates")
+        xp = namespace(candidates)
+        checks.as_indices(xp.where(candidates == -1, 0, candidates), "candidates", count)
+        candidates = xp.broadcast_to(candidates.astype(np.int32), (*shape, candidates.shape[-1]))
+    rows = jax.tree.map(
+        lambda part: part.reshape(math.prod(shape), *part.shape[len(shape) :]),
+        as_arrays(
+            (
+                queries,
+                None if seen is None else np.asarray(users) if isinstance(users, list) else users,
+                candidates,
+            )
+        ),
     )
     size = max(_SCORES_AT_ONCE // count, 16)
-    items, scores = in_batches(
-        _top_n, (shuffled, order, places, seen), rows, size, n=n, score=score
-    )
+    items, scores = in_batches(_top_n, (item_vectors, seen), rows, size, n=n, score=score)
     if not checks.is_traced(items):
         n = (items >= 0).sum(1).max(initial=0)
     return TopN(items[:, :n].reshape(*shape, n), scores[:, :n].reshape(*shape, n))
@@ -130,38 +152,40 @@ def _group_size(count: int) -> int:
     return math.isqrt(count // 10) + 1
 
 
-@lru_cache(maxsize=8)
-def _shuffle(count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Items in a fixed random order, then at least one -1 to fill the groups; each item's place."""
-    order = np.random.default_rng(0).permutation(count).astype(np.int32)
-    size = _group_size(count)
-    padded = np.pad(order, (0, size - count % size), constant_values=-1)
-    return padded, order.argsort().astype(np.int32)
+@lru_cache(maxsize=16)
+def _shuffled(count: int) -> np.ndarray:
+    return np.random.default_rng(0).permutation(count).astype(np.int32)
 
 
 def _top_n(
-    shuffled: Any,
-    order: Any,
-    places: Any,
+    item_vectors: Any,
     seen: Seen | None,
     queries: Any,
     users: Any,
+    candidates: Any,
     n: int,
     score: Callable[[Any, Any], Any],
 ) -> tuple[Any, Any]:
-    xp = namespace(order)
-    scores = xp.fmax(xp.asarray(score(queries, shuffled)), -np.inf)  # NaN, as of padding, loses
+    scores = score(queries, item_vectors)
+    xp = namespace(*jax.tree.leaves(queries))
+    count = scores.shape[1]
+    size = _group_size(count)
+    groups = count // size + 1  # so that there is a padding column
+    scores = xp.fmax(xp.asarray(scores), -np.inf)  # NaN loses
+    scores = xp.pad(scores, [(0, 0), (0, groups * size - count)], constant_values=-np.inf)
+    if candidates is not None:
+        places = (xp.arange(len(scores))[:, None], candidates)
+        scores = put(xp.full_like(scores, -np.inf), places, scores[places])
     if seen is not None and len(seen.items):
-        scores = _hide(scores, places, seen, users)
+        scores = _hide(scores, seen, users)
 
     # Maxima vectorise and selection does not. The best n lie in the n groups of highest maximum.
-    size = _group_size(len(places))
-    groups = len(order) // size
-    best_groups = _best(scores.reshape(-1, size, groups).max(1), min(n, groups))
-    members = (best_groups[..., None] + groups * xp.arange(size)).reshape(-1, min(n, groups) * size)
+    order = xp.asarray(_shuffled(groups))
+    best_groups = order[_best(scores.reshape(-1, size, groups).max(1)[:, order], min(n, groups))]
+    members = (best_groups[..., None] + groups * _shuffled(size)).reshape(-1, min(n, groups) * size)
     columns = xp.take_along_axis(members, _best(xp.take_along_axis(scores, members, 1), n), 1)
     scores = xp.take_along_axis(scores, columns, 1)
-    return xp.where(scores > -np.inf, order[columns], -1), scores
+    return xp.where(scores > -np.inf, columns, -1), scores
 
 
 def _best(scores: Any, n: int) -> Any:
@@ -171,15 +195,15 @@ def _best(scores: Any, n: int) -> Any:
     return jax.lax.top_k(scores, n)[1]
 
 
-def _hide(scores: Any, places: Any, seen: Seen, users: Any) -> Any:
+def _hide(scores: Any, seen: Seen, users: Any) -> Any:
     """`scores` with -inf at the places of each user's seen items, which go a few at a time."""
     xp = namespace(scores)
-    starts, ends = seen.span(users)
+    (starts, ends), padding = seen.span(users), scores.shape[1] - 1
 
     def hide(number: Any, scores: Any) -> Any:
         positions = starts[:, None] + number * _SEEN_AT_ONCE + xp.arange(_SEEN_AT_ONCE)
-        columns = look_up(places, seen.items.take(positions, mode="clip"), len(places))
-        columns = xp.where(positions < ends[:, None], columns, len(places))  # a padding column
+        columns = xp.minimum(seen.items.take(positions, mode="clip"), padding)
+        columns = xp.where(positions < ends[:, None], columns, padding)
         return put(scores, (xp.arange(len(scores))[:, None], columns), -np.inf)
 
     return loop(-(-(ends - starts).max(initial=0) // _SEEN_AT_ONCE), hide, scores)
