@@ -22,6 +22,8 @@ if TYPE_CHECKING:
         sweeps,
         two_tower,
     )
+    from unsup_jax.core.algorithm import Algorithm
+    from unsup_jax.core.driver import Run, run
     from unsup_jax.io.saved import load, save
     from unsup_jax.ratings import ranking, splits
     from unsup_jax.ratings.matrix import Ratings
@@ -29,7 +31,9 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "Algorithm",
     "Ratings",
+    "Run",
     "anomaly",
     "collaborative",
     "dqn",
@@ -43,6 +47,7 @@ __all__ = [
     "parallel",
     "plot",
     "ranking",
+    "run",
     "save",
     "splits",
     "sweep",
@@ -51,6 +56,9 @@ __all__ = [
 ]
 
 _DEFINED_IN = {
+    "Algorithm": "core.algorithm",
+    "Run": "core.driver",
+    "run": "core.driver",
     "Ratings": "ratings.matrix",
     "load": "io.saved",
     "save": "io.saved",

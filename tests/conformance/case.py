@@ -2,7 +2,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Case:
     """One method on one small input. A `cases_*.py` file beside this one lists them as CASES."""
 

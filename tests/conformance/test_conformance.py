@@ -1,7 +1,7 @@
-"""What every method promises: the same answer through every interface, on every platform."""
+"""What every method promises: the same answer through every interface, under every schedule."""
 
 import re
-from functools import cached_property
+from functools import cache, cached_property
 from importlib import import_module
 from pathlib import Path
 
@@ -43,15 +43,25 @@ class Method:
         np.testing.assert_allclose(predict(model), predict(expected), tolerance, tolerance)
 
 
+@cache
+def method_for(case, schedule):
+    return Method(case)
+
+
 @pytest.fixture(
-    scope="module",
     params=[
-        pytest.param(case, id=case.name, marks=pytest.mark.xdist_group(case.name.split("-")[0]))
+        pytest.param(
+            (case, schedule),
+            id=f"{case.name}-{schedule}",
+            marks=pytest.mark.xdist_group(case.name.split("-")[0]),
+        )
         for case in CASES
+        for schedule in ("cpu", "accelerator")
     ],
 )
 def method(request):
-    return Method(request.param)
+    with uj.parallel.schedule(request.param[1]):
+        yield method_for(*request.param)
 
 
 def identical(model, other):
@@ -59,7 +69,13 @@ def identical(model, other):
     return all(np.array_equal(a, b, equal_nan=True) for a, b in pairs)
 
 
-def test_plain_call_equals_jit(method):
+def test_the_schedule_changes_only_the_rounding(method):
+    with uj.parallel.schedule("cpu"):
+        expected = method_for(method.case, "cpu").model
+    method.assert_predicts_alike(method.model, expected)
+
+
+def test_an_eager_call_equals_jit(method):
     method.assert_predicts_alike(method.jitted(KEY, method.value), method.model)
 
 

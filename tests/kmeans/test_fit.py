@@ -70,10 +70,9 @@ def test_the_textbook_procedure_keeps_the_best_of_every_restart():
     assert seen[-1][0] == seen[-1][1]
 
 
-def test_the_accelerator_layout_gives_the_same_fit(monkeypatch):
-    for module in ("tiles", "points", "screen", "restarts"):
-        monkeypatch.setattr(f"unsup_jax.kmeans.{module}.on_cpu", lambda: False)
-    model = uj.kmeans.fit(KEY, X[:-1], 3, restarts=5)
+def test_the_accelerator_layout_gives_the_same_fit():
+    with uj.parallel.schedule("accelerator"):
+        model = uj.kmeans.fit(KEY, X[:-1], 3, restarts=5)
     np.testing.assert_array_equal(model.labels, TRUTH[:-1])
     np.testing.assert_allclose(model.restart_distortions, model.distortion, rtol=1e-5)
 

@@ -1,4 +1,4 @@
-"""Working in float64 during a plain call, whatever JAX's setting."""
+"""Working in float64 during an eager call, whatever JAX's setting."""
 
 import functools
 from collections.abc import Callable
@@ -7,11 +7,12 @@ from typing import Any
 import jax
 import numpy as np
 
+from unsup_jax import parallel
 from unsup_jax.core import checks
 
 
 def in_float64(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile `function`, whose keywords are static. A plain call keeps float64, and gives NumPy.
+    """Compile `function`, whose keywords are static. An eager call keeps float64, and gives NumPy.
 
     A TPU has no float64, and stays in float32.
     """
@@ -24,7 +25,7 @@ def in_float64(function: Callable[..., Any]) -> Callable[..., Any]:
     def call(*args: Any, **static: Any) -> Any:
         if checks.is_traced(args):
             return compiled(**static)(*args)
-        with jax.enable_x64(jax.default_backend() != "tpu"):
+        with jax.enable_x64(parallel.has_float64()):
             return jax.device_get(compiled(**static)(*unshared(args)))
 
     return call

@@ -1,19 +1,16 @@
-"""Cores, devices and processes: written once, used by every method."""
+"""The only code that knows the backend: the schedule, chunks, threads, devices and processes."""
 
 from unsup_jax.parallel.blocks import aligned_empty, map_padded
-from unsup_jax.parallel.cores import (
-    Progress,
-    core_count,
-    in_turn,
-    jit_for_threads,
-    map_runs,
-    map_threads,
-    on_cpu,
-)
+from unsup_jax.parallel.chunks import fold_chunks, map_chunks, sum_chunks
+from unsup_jax.parallel.cores import Progress, core_count, jit_for_threads, map_shards, map_threads
 from unsup_jax.parallel.devices import device_memory, split_over_devices, to_devices
+from unsup_jax.parallel.host import on_host
 from unsup_jax.parallel.inputs import as_matrix, as_numbers, host_generator, is_traced
 from unsup_jax.parallel.processes import connect, failing_together, gather, share, total
 from unsup_jax.parallel.rows import Rows, as_rows, needs_blocks
+from unsup_jax.parallel.runs import in_turn, largest_array, linalg, map_runs, width
+from unsup_jax.parallel.schedules import by_schedule, has_float64, on_cpu, schedule
+from unsup_jax.parallel.serving import serve
 
 __all__ = [
     "Progress",
@@ -22,22 +19,34 @@ __all__ = [
     "as_matrix",
     "as_numbers",
     "as_rows",
+    "by_schedule",
     "connect",
     "core_count",
     "device_memory",
     "failing_together",
+    "fold_chunks",
     "gather",
+    "has_float64",
     "host_generator",
     "in_turn",
     "is_traced",
     "jit_for_threads",
+    "largest_array",
+    "linalg",
+    "map_chunks",
     "map_padded",
     "map_runs",
+    "map_shards",
     "map_threads",
     "needs_blocks",
     "on_cpu",
+    "on_host",
+    "schedule",
+    "serve",
     "share",
     "split_over_devices",
+    "sum_chunks",
     "to_devices",
     "total",
+    "width",
 ]

@@ -13,8 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from unsup_jax.parallel.blocks import map_padded
-from unsup_jax.parallel.cores import in_turn, jit_for_threads, map_threads
+from unsup_jax.parallel.cores import jit_for_threads, map_threads
 from unsup_jax.parallel.inputs import is_traced
+from unsup_jax.parallel.runs import in_turn
 
 _BATCHES_WORTH_COMPILING = 8  # NumPy has finished this many well before XLA has compiled one
 

@@ -5,16 +5,18 @@ from typing import Any
 
 import jax
 import numpy as np
-import psutil
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from unsup_jax.parallel import quotas
+from unsup_jax.parallel.schedules import device
 
 _AXIS = "devices"
 
 
 def device_memory() -> int:
     """Bytes of memory on the default device."""
-    statistics = jax.local_devices()[0].memory_stats() or {}
-    return statistics.get("bytes_limit") or psutil.virtual_memory().total
+    statistics = device().memory_stats() or {}
+    return statistics.get("bytes_limit") or quotas.memory()
 
 
 def _mesh() -> Mesh:

@@ -4,13 +4,18 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.extend.core import get_opaque_trace_state
+
+with jax.core.eval_context():
+    _EAGER = get_opaque_trace_state()
 
 
 def is_traced(*trees: Any) -> bool:
     """Whether the caller runs under jit, vmap or grad, where values cannot be looked at."""
-    # Under jit even a constant becomes a tracer, which catches calls that close over their data.
-    leaves = [*jax.tree.leaves(trees), jax.lax.stop_gradient(0.0)]
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)
+    # Not by the arguments alone, since a function among them may close over a tracer.
+    return get_opaque_trace_state() != _EAGER or any(
+        isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees)
+    )
 
 
 def as_numbers(values: Any, name: str) -> Any:

@@ -11,9 +11,10 @@ import numpy as np
 
 from unsup_jax.parallel import processes
 from unsup_jax.parallel.blocks import ALIGNMENT, Scratch
-from unsup_jax.parallel.cores import jit_for_threads, map_threads, on_cpu
+from unsup_jax.parallel.cores import jit_for_threads, map_threads
 from unsup_jax.parallel.devices import device_memory, split_over_devices, to_devices
 from unsup_jax.parallel.inputs import as_matrix, as_numbers, host_generator
+from unsup_jax.parallel.schedules import on_cpu
 
 CPU_BLOCK_NUMBERS = 2**20  # 4 MB: a call's overhead vanishes, and the block is still in cache
 ACCELERATOR_BLOCK_NUMBERS = 2**26

@@ -1,0 +1,131 @@
+"""Running `jnp` code in NumPy.
+
+XLA takes some 20 ms to compile each small operation, and again for each new shape. Tracing is far
+cheaper, so a small request is traced, and its operations are carried out by their NumPy twins.
+"""
+
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.extend.core import Literal
+
+from unsup_jax.parallel.inputs import is_traced
+from unsup_jax.parallel.primitives import TWINS
+from unsup_jax.parallel.schedules import on_cpu
+
+Result = TypeVar("Result")
+Program = Callable[..., list[Any]]
+
+
+def on_host(function: Callable[..., Result], *args: Any, **static: Any) -> Result:
+    """`function(*args, **static)` on pytrees of arrays, with nothing compiled and NumPy results.
+
+    Under a trace it is just that call. With x64 on it computes in float64, whatever the device. A
+    function that uses an operation with no twin in primitives.py is compiled after all.
+    """
+    leaves, structure = jax.tree.flatten(args)
+    if is_traced(leaves):
+        return function(*args, **static)
+    leaves = [np.asarray(leaf) for leaf in leaves]
+    leaves = [a.astype(jax.dtypes.canonicalize_dtype(a.dtype), copy=False) for a in leaves]
+    types = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
+    settings = jax.enable_x64.value, on_cpu()
+    program, results = _traced(function, tuple(static.items()), structure, types, settings)
+    with np.errstate(all="ignore"):
+        found = [np.require(result, requirements="W") for result in program(*leaves)]
+    return jax.tree.unflatten(results, found)
+
+
+@lru_cache(maxsize=256)
+def _traced(
+    function: Callable[..., Any], static: Any, structure: Any, types: Any, settings: Any
+) -> tuple[Program, Any]:
+    def flat(*leaves: Any) -> Any:
+        return function(*jax.tree.unflatten(structure, leaves), **dict(static))
+
+    arrays = [jax.ShapeDtypeStruct(*each) for each in types]
+    jaxpr, shapes = jax.make_jaxpr(flat, return_shape=True)(*arrays)
+    try:
+        return _translate(jaxpr), jax.tree.structure(shapes)
+    except NotImplementedError:
+        compiled = jax.jit(flat)
+        return lambda *leaves: jax.tree.leaves(compiled(*leaves)), jax.tree.structure(shapes)
+
+
+def _translate(closed: Any) -> Program:
+    """A closed jaxpr as a function of NumPy arrays. Its values live in the slots of a list."""
+    jaxpr, blank, slots = closed.jaxpr, [], {}
+
+    def slot(atom: Any) -> int:
+        if isinstance(atom, Literal):
+            blank.append(np.asarray(atom.val, atom.aval.dtype))
+            return len(blank) - 1
+        if atom not in slots:
+            slots[atom] = len(blank)
+            blank.append(None)
+        return slots[atom]
+
+    for variable, value in zip(jaxpr.constvars, closed.consts, strict=True):
+        blank[slot(variable)] = np.asarray(value)
+    lines = [(_twin(e), [*map(slot, e.invars)], [*map(slot, e.outvars)]) for e in jaxpr.eqns]
+    inputs, outputs = [*map(slot, jaxpr.invars)], [*map(slot, jaxpr.outvars)]
+
+    def program(*arguments: Any) -> list[Any]:
+        values = blank.copy()
+        for place, argument in zip(inputs, arguments, strict=True):
+            values[place] = argument
+        for operation, read, written in lines:
+            for place, result in zip(written, operation(*[values[i] for i in read]), strict=True):
+                values[place] = result
+        return [values[place] for place in outputs]
+
+    return program
+
+
+def _twin(equation: Any) -> Program:
+    name, params = equation.primitive.name, equation.params
+    if name in ("jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "custom_vmap_call"):
+        return _translate(params.get("jaxpr") or params.get("call_jaxpr") or params["call"])
+    if name == "cond" and "branches_platforms" not in params:
+        branches = [_translate(branch) for branch in params["branches"]]
+        return lambda index, *operands: branches[index](*operands)
+    if name == "while":
+        test, body = _translate(params["cond_jaxpr"]), _translate(params["body_jaxpr"])
+        return partial(_while, test, body, params["cond_nconsts"], params["body_nconsts"])
+    if name == "scan" and params["length"] and "num_carry" in params:
+        return partial(_scan, _translate(params["jaxpr"]), **params)
+    if name not in TWINS:
+        raise NotImplementedError(name)
+    twin, types = TWINS[name], [variable.aval.dtype for variable in equation.outvars]
+    if not equation.primitive.multiple_results:
+        return lambda *operands: [np.asarray(twin(*operands, **params), types[0])]
+    return lambda *operands: [*map(np.asarray, twin(*operands, **params), types)]
+
+
+def _while(test: Program, body: Program, for_test: int, for_body: int, *operands: Any) -> list[Any]:
+    fixed = for_test + for_body
+    carry = list(operands[fixed:])
+    while test(*operands[:for_test], *carry)[0]:
+        carry = body(*operands[for_test:fixed], *carry)
+    return carry
+
+
+def _scan(
+    body: Program,
+    *operands: Any,
+    num_consts: int,
+    num_carry: int,
+    length: int,
+    reverse: bool,
+    **_: Any,
+) -> list[Any]:
+    fixed, order = num_consts + num_carry, slice(None, None, -1 if reverse else 1)
+    carry, outputs = list(operands[num_consts:fixed]), []
+    for number in range(length)[order]:
+        found = body(*operands[:num_consts], *carry, *(each[number] for each in operands[fixed:]))
+        carry = found[:num_carry]
+        outputs.append(found[num_carry:])
+    return [*carry, *(np.stack(column[order]) for column in zip(*outputs, strict=True))]

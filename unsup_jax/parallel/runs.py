@@ -1,0 +1,87 @@
+"""Many runs of one function inside a compiled program: in turn, or side by side."""
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.extend.core import Jaxpr, jaxprs_in_params
+
+from unsup_jax.parallel.schedules import on_cpu
+
+Result = TypeVar("Result")
+
+WIDEST_BYTES = 2**31  # of the largest array of runs that go side by side
+
+
+def width(function: Callable[..., Any], arguments: tuple[Any, ...], count: int) -> int:
+    """How many of `count` runs like `function(*arguments)` should go side by side.
+
+    A CPU is fastest with one at a time, which stays in cache and stops when it converges. An
+    accelerator takes groups of equal size, as large as its memory allows.
+    """
+    if on_cpu() or count == 1:
+        return 1
+    return _even_width(count, largest_array(jax.make_jaxpr(function)(*arguments).jaxpr))
+
+
+def map_runs(
+    function: Callable[[Any], Result], runs: Any, *, bytes_per_run: int | None = None
+) -> Result:
+    """`vmap(function)(runs)` for restarts, seeds and members, as wide as the schedule wants.
+
+    `bytes_per_run` is by default the size of the largest array that `function` makes.
+    """
+    if on_cpu():
+        return jax.lax.map(function, runs)
+    count, function = len(jax.tree.leaves(runs)[0]), jax.jit(function)
+    if bytes_per_run is None:
+        size = width(function, (jax.tree.map(lambda leaf: leaf[0], runs),), count)
+    else:
+        size = _even_width(count, bytes_per_run)
+    if size == count:
+        return jax.vmap(function)(runs)
+    return jax.lax.map(function, runs, batch_size=size)
+
+
+def in_turn(function: Callable[..., Result]) -> Callable[..., Result]:
+    """`function`, of which a CPU computes one at a time even under `vmap`. It has no gradient."""
+    return _one_at_a_time(function) if on_cpu() else function
+
+
+def linalg(function: Callable[..., Result], *matrices: Array) -> Result:
+    """A factorisation or solve, such as `jnp.linalg.cholesky`, of matrices or stacks of them.
+
+    jaxlib hands a batch to XLA's thread pool and waits, so two batches at once can deadlock. A real
+    CPU therefore takes one matrix at a time, whatever the schedule.
+    """
+
+    def stacked(function: Callable[..., Result]) -> Callable[..., Result]:
+        for _ in jnp.shape(matrices[0])[:-2]:
+            function = jax.vmap(function)
+        return function
+
+    careful, batched = stacked(_one_at_a_time(function)), stacked(function)
+    return jax.lax.platform_dependent(*matrices, cpu=careful, default=batched)
+
+
+def largest_array(jaxpr: Jaxpr) -> int:
+    """The bytes of the largest array that a traced function makes."""
+    sizes = [1]
+    for equation in jaxpr.eqns:
+        sizes += map(largest_array, jaxprs_in_params(equation.params))
+        made = [v.aval for v in equation.outvars if isinstance(v.aval, jax.core.ShapedArray)]
+        sizes += [math.prod(array.shape) * array.dtype.itemsize for array in made]
+    return max(sizes)
+
+
+def _even_width(count: int, bytes_per_run: int) -> int:
+    groups = -(-count // max(WIDEST_BYTES // bytes_per_run, 1))
+    return -(-count // groups)
+
+
+def _one_at_a_time(function: Callable[..., Result]) -> Callable[..., Result]:
+    # Wrapped, since sequential_vmap would trace the function's default arguments.
+    return jax.custom_batching.sequential_vmap(lambda *arguments: function(*arguments))
