@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -93,6 +94,15 @@ def test_a_list_of_k_runs_a_sweep(run):
     assert pl.read_csv("runs.csv")["k"].to_list() == [3, 4]
 
 
+def test_the_summary_shows_the_columns_that_separate_the_clusters(run):
+    noise = np.random.default_rng(0).normal(size=(60, 7))
+    noise[:, 6] += 20 * GROUPS
+    pl.DataFrame(noise, list("abcdefg")).write_csv("in.csv")
+    printed = run("cluster in.csv --k 3").out
+    assert "5 of 7 columns" in printed
+    assert printed.splitlines()[-4].split()[:4] == ["cluster", "rows", "mean", "g"]
+
+
 def test_a_weight_column_is_no_feature(run):
     TABLE.with_columns(w=2.0).write_csv("in.csv")
     weighted = json.loads(run("cluster in.csv --k 3 --weights w --json").out)
@@ -160,17 +170,23 @@ def test_an_output_does_not_replace_the_file_behind_standard_input():
         )
 
 
-def test_the_process_reads_a_pipe_and_keeps_its_compiled_programs(tmp_path):
+def test_the_process_reads_a_pipe_and_keeps_and_mends_its_compiled_programs(tmp_path):
     uj.save("m.uj", uj.kmeans.fit(jax.random.key(0), POINTS, 3))
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("JAX_")}
     header, rows = Path("in.csv").read_bytes().split(b"\n", 1)
-    output = subprocess.check_output(
+    predict = partial(
+        subprocess.check_output,
         [sys.executable, "-c", MAIN, "predict", "m.uj", "-"],
         input=header + b"\n" + 1000 * rows,  # a few rows would compile nothing
         env=inherited | {"HOME": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path)},
     )
-    assert pl.read_csv(output)["cluster"].to_list() == 1000 * GROUPS.tolist()
-    assert list(tmp_path.glob("**/unsup-jax/compiled/jit_*"))
+    assert pl.read_csv(output := predict())["cluster"].to_list() == 1000 * GROUPS.tolist()
+
+    entry = next(tmp_path.glob("**/unsup-jax/compiled/jit_*-cache"))
+    entry.write_bytes(entry.read_bytes()[:100])  # as a kill leaves it: cut, and without its time
+    entry.with_name(entry.name.replace("-cache", "-atime")).unlink()
+    assert predict() == output
+    assert entry.stat().st_size > 100
 
 
 def test_a_bar_is_drawn_only_on_a_terminal(monkeypatch, capsys):

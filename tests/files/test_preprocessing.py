@@ -41,6 +41,15 @@ def test_missing_values_can_stay_missing():
         ("Sample Number", RANDOM.permutation(12)),
         ("zip", [f"{i * 997:05}" for i in range(12)]),
         ("n", np.arange(1, 13)),
+        ("account_number", np.arange(12) + 70000),
+        ("InvoiceNo", np.arange(12) // 3 + 536365),
+        ("BookingNo", np.arange(12) // 3 + 536365),
+        ("Kundennummer", RANDOM.permutation(12) * 7),
+        ("anything", np.arange(12) + 70000),
+        ("host", [f"192.168.100.{100 + i}" for i in range(12)]),
+        ("OrderDate", RANDOM.permutation(12) + 20240101),
+        ("SHIPDATE", RANDOM.permutation(12) + 45000),
+        ("created_at", RANDOM.permutation(12) + 1.7e9),
         ("Label", np.arange(12) % 2),
         ("y", np.arange(12) % 2),
         ("is_fraud", np.arange(12) % 2),
@@ -62,6 +71,21 @@ def test_what_is_no_measurement_is_left_out_and_reported(name, values, caplog):
 )
 def test_a_measurement_is_kept_whatever_its_name_contains(name):
     assert uj.io.prepare({name: RANDOM.normal(size=12)} | MEASURED)[0].columns[0] == name
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("age", np.arange(12) + 20),
+        ("year", np.arange(12) + 1990),
+        ("education_num", np.arange(12) % 5),
+        ("Mach number", np.arange(12) / 7),
+        ("last_update", np.arange(12) % 5),
+        ("number_of_orders", np.arange(12) * 1000 + 1000),
+    ],
+)
+def test_counts_ages_and_years_are_measurements(name, values):
+    assert uj.io.prepare({name: values} | MEASURED)[0].columns[0] == name
 
 
 def test_named_columns_override_the_rules():

@@ -1,5 +1,7 @@
 import gzip
 import io
+import os
+import tracemalloc
 from types import SimpleNamespace
 
 import numpy as np
@@ -185,12 +187,26 @@ def test_a_windows_header_above_many_numbers(read, word):
     assert read((f"{word};x\n" + "1,5;-2,25\n" * 400).encode("cp1252")).columns == [word, "x"]
 
 
-def test_another_encoding_past_the_sample_is_refused_with_its_line(read, monkeypatch):
-    monkeypatch.setattr("unsup_jax.io.delimited.SAMPLE_BYTES", 100)
-    content = ("name,x\n" + "ann,1\n" * 300 + "Zoë,2\n").encode("cp1252")
-    with pytest.raises(ValueError, match=r"line 302 is in another encoding; --encoding"):
-        read(content)
-    assert read(content, encoding="cp1252").text("name")[-1] == "Zoë"
+@pytest.mark.parametrize(
+    ("encoding", "words"),
+    [
+        ("cp1251", "Москва"),
+        ("koi8-r", "Иванов Петров Сидоров Казань Омск"),
+        ("cp1250", "Łódź Kraków Gdańsk Wrocław Poznań Białystok"),
+        ("cp1253", "Αθήνα Θεσσαλονίκη Πάτρα"),
+        ("cp932", "東京 大阪 名古屋 さくら 売上"),
+        ("gbk", "北京 上海 广州 价格 数量"),
+        ("cp1252", "Zoë Müller Renée"),
+    ],
+)
+def test_a_code_page_is_told_from_words_far_down_among_numbers(read, encoding, words):
+    content = "name;x\n" + "ann;1,5\n" * 30_000 + f"{words};2\n"
+    assert read(content.encode(encoding)).text("name")[-1] == words
+
+
+def test_a_file_of_two_encodings_is_refused_with_its_line(read):
+    with pytest.raises(ValueError, match=r"line 3 is in another encoding; --encoding"):
+        read("name,x\nRenée,1\n".encode() + "Zoë,2\n".encode("cp1252"))
 
 
 @pytest.mark.parametrize("content", ["1,2,3\n1,3,4.5\n2,2,1\n", "ann,up,5\nbo,up,3\nbo,jaws,1\n"])
@@ -220,6 +236,57 @@ def test_a_comma_before_three_digits_needs_the_decimal_option(read):
 def test_quotes_inside_unquoted_cells_are_text(read):
     table = read('item\tprice\n12" pizza\t9\nsoup\t4\n')
     assert table.text("item").to_list() == ['12" pizza', "soup"]
+
+
+@pytest.mark.parametrize("separator", ["\t", ",", ";", "|", "::"])
+@pytest.mark.parametrize("cell", ['"Loud Lou" and the Kettles', '"Up" and "Down"', '7" or 12"'])
+def test_a_cell_with_quotes_that_do_not_enclose_it_stands_as_it_is(read, separator, cell):
+    table = read(f"band~n\nAbba~1\n{cell}~2\n{cell}~3\n".replace("~", separator))
+    assert table.cells.rows() == [("Abba", "1"), (cell, "2"), (cell, "3")]
+
+
+def test_stray_quotes_leave_the_quoted_cells_whole(read):
+    table = read('a,n\n"x,\n""y""",1\n12" pizza,2\n"Lou" Reed,3\n')
+    assert table.text("a").to_list() == ['x,\n"y"', '12" pizza', '"Lou" Reed']
+    assert read('a\tn\n"Weird Al\t1\nb\t2\n').text("a").to_list() == ['"Weird Al', "b"]
+
+
+def test_a_value_under_a_blank_last_name_is_kept(read):
+    table = read("user,game,value,\n1,a,2,\n2,b,3,note\n3,c,4,\n")
+    assert table.text("column_4").to_list() == [None, "note", None]
+
+
+@pytest.mark.parametrize("cell", ["x" * 140_000, '"' + "a, b\n" * 30_000 + 'c"'], ids=["x", "ab"])
+def test_a_very_long_cell(read, cell):
+    table = read(f"note,x\n{cell},1\nshort,2\n")
+    assert table.cells.rows() == [(cell.strip('"'), "1"), ("short", "2")]
+
+
+def test_ragged_lines_and_a_single_column(read):
+    assert read("a;b;c;d\n1,5;2\n2;3;4\n3;4,5;5;6\n7;1\n8,5;1;2\n").columns == list("abcd")
+    assert read("x\n1,5\n2\n1.200,25\n").numbers(["x"]).ravel().tolist() == [1.5, 2, 1200.25]
+
+
+def test_unzipping_reserves_no_more_than_the_content(read):
+    tracemalloc.start()
+    read(FORMS["gzip"])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2**25
+
+
+def test_standard_input_comes_in_pieces_as_it_arrives(monkeypatch):
+    output, into = os.pipe()
+    with os.fdopen(output) as stream:
+        monkeypatch.setattr("sys.stdin", stream)
+        pieces, seen = uj.io.read_pieces("-"), []
+        for sent in [b"Title\n\nx\tn\n1,5\ta\n2,", b"5\tb\n", b'1.070\t"c\nd"\n']:
+            os.write(into, sent)
+            piece = next(pieces)
+            seen += zip(piece.numbers(["x"]).ravel(), piece.text("n"), strict=True)
+        os.close(into)
+        assert not list(pieces)
+    assert seen == [(1.5, "a"), (2.5, "b"), (1070, "c\nd")]
 
 
 def test_repeated_and_absent_names_lose_no_column(read):

@@ -1,5 +1,6 @@
 import os
 import zipfile
+from datetime import date, datetime
 
 import numpy as np
 import polars as pl
@@ -52,6 +53,45 @@ def test_what_a_format_cannot_hold_is_refused(tmp_path):
         uj.io.write_table(tmp_path / "t.csv", pl.DataFrame({"a": [[1, 2]]}))
     with pytest.raises(ValueError, match=r"written as \.csv"):
         uj.io.write_table(tmp_path / "t.json", COLUMNS)
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.tsv", "t.parquet", "t.xlsx"])
+@pytest.mark.parametrize("separator", ",;")
+def test_cells_go_out_as_they_came_in(tmp_path, name, separator):
+    spellings = ["3,4", "(1)", "192.168.100.101", "1.10", "1.070", "+5", "-0", " 7", "-$5", "TRUE"]
+    spellings += ["1 000", "-7.5%", "0.12345678901234567890", "?"]
+    given = pl.DataFrame({f"c{i}": [cell, "2"] for i, cell in enumerate(spellings)})
+    given.write_csv(tmp_path / "in.csv", separator=separator)
+    table = uj.io.read_table(tmp_path / "in.csv")
+    uj.io.write_table(tmp_path / name, table.with_columns({"x": [0.5, 1.5]}))
+    assert uj.io.read_table(tmp_path / name).cells.drop("x").rows() == given.rows()
+
+
+@pytest.mark.parametrize("source", ["in.parquet", "in.xlsx"])
+@pytest.mark.parametrize("name", ["t.parquet", "t.xlsx"])
+def test_typed_cells_keep_their_types(tmp_path, source, name):
+    days, moments = [date(2024, 2, 13), None], [datetime(2024, 2, 13, 11, 30), None]
+    given = pl.DataFrame(
+        {"code": ["12", "7"], "n": [900, 3], "x": [900, 1.125], "day": days, "at": moments},
+        schema_overrides={"x": pl.Float64, "at": pl.Datetime("ms")},
+    )
+    uj.io.write_table(tmp_path / source, uj.io.as_table(given))
+    uj.io.write_table(tmp_path / name, uj.io.read_table(tmp_path / source).with_columns({}))
+    written = uj.io.read_table(tmp_path / name).cells
+    assert (written.schema, written.rows()) == (given.schema, given.rows())
+
+
+def test_measurements_with_trailing_zeros_are_numbers(tmp_path):
+    uj.io.write_table(tmp_path / "t.parquet", {"x": ["1.50"], "v": ["1.10"]}, numbers=["x"])
+    assert pl.read_parquet(tmp_path / "t.parquet").rows() == [(1.5, "1.10")]
+
+
+def test_what_a_sheet_cannot_hold_is_refused_before_anything_is_written(tmp_path):
+    with pytest.raises(ValueError, match="row 2, column 'a' has 32,768"):
+        uj.io.write_table(tmp_path / "t.xlsx", {"a": ["x", "x" * 2**15], "b": [1, 2]})
+    with pytest.raises(ValueError, match="16,384 columns, not 16,385"):
+        uj.io.write_table(tmp_path / "t.xlsx", np.zeros((1, 2**14 + 1)))
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_new_column_never_replaces_one_of_the_input():

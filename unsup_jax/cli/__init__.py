@@ -6,15 +6,13 @@ names, so that no `--help` waits for JAX.
 
 import gc
 import logging
-import os
 import sys
-import warnings
 from collections.abc import Sequence
 
 from cyclopts import App, CycloptsError, Parameter
-from platformdirs import user_cache_path
 
 from unsup_jax import __version__
+from unsup_jax.cli.cache import keep_compiled_programs
 
 app = App(
     name="unsup-jax",
@@ -54,7 +52,7 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> None:
-    _keep_compiled_programs()
+    keep_compiled_programs()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     # Importing JAX makes a great many objects that live to the end. Searching them for garbage,
     # along the way and again at exit, takes a tenth of a short run.
@@ -62,16 +60,6 @@ def main() -> None:
     status = run(sys.argv[1:])
     gc.freeze()
     sys.exit(status)
-
-
-def _keep_compiled_programs() -> None:
-    """Turn on JAX's cache through its environment variables, so that the user's own prevail."""
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:  # a folder of the user's is not ours to trim
-        os.environ["JAX_COMPILATION_CACHE_DIR"] = str(user_cache_path("unsup-jax") / "compiled")
-        os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(2**30))
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-    # Where the folder cannot be written, compiling again is all that it costs.
-    warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
 
 
 class _StandardError:

@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 from cyclopts.validators import Number
@@ -27,9 +27,15 @@ from unsup_jax.cli.predict import model_and_matrix
 from unsup_jax.cli.results import report
 from unsup_jax.cli.sweeping import NO_SWEEP, Floats, Integers, SweepOptions, run_sweep, single
 
+if TYPE_CHECKING:
+    import numpy as np
+    from jax import Array
+    from numpy.typing import ArrayLike
+
 log = logging.getLogger(__name__)
 
 COLUMNS_SHOWN = 5
+ROWS_SAMPLED = 50_000
 UNEVEN_SCALES = 10  # a column this much wider than another all but decides the distances
 
 
@@ -103,12 +109,13 @@ def cluster(
     if model:
         uj.save(model, uj.io.TableModel(fitted, preprocessing))
     if out:
-        uj.io.write_table(out, table.with_columns({"cluster": fitted.labels}))
+        rows = table.with_columns({"cluster": fitted.labels})
+        uj.io.write_table(out, rows, numbers=preprocessing.columns)
     if plot:
         uj.plot.save_figure(plot, uj.plot.clusters(x, fitted, names=preprocessing.columns))
     if elbow and choice:
         uj.plot.save_figure(elbow, uj.plot.elbow(choice))
-    report(_summary(fitted, preprocessing, choice, json), json=json, out=out)
+    report(_summary(fitted, x, preprocessing, choice, json), json=json, out=out)
 
 
 def predict_columns(saved: Any, table: "uj.io.Table") -> dict[str, Any]:
@@ -128,7 +135,9 @@ def _point_out_scales(table: "uj.io.Table", names: Sequence[str]) -> None:
         )
 
 
-def _choose_k(key: Any, x: Any, max_k: int | None, options: dict[str, Any]) -> Any:
+def _choose_k(
+    key: "Array", x: "np.ndarray", max_k: int | None, options: dict[str, Any]
+) -> "uj.kmeans.Choice":
     if max_k is None:
         max_k = max(2, min(max(10, math.isqrt(len(x))), 60, len(x) // 3))
     with uj.io.progress_bar("Choosing k") as progress:
@@ -142,10 +151,10 @@ def _choose_k(key: Any, x: Any, max_k: int | None, options: dict[str, Any]) -> A
     return choice
 
 
-def _sweep(key: Any, options: dict[str, Any], sweep: SweepOptions) -> Any:
+def _sweep(key: "Array", options: dict[str, Any], sweep: SweepOptions) -> "uj.kmeans.Model":
     """The best run by an index that compares across k, and follows the inertia within one."""
 
-    def run(key: Any, x: Any, **setting: Any) -> dict[str, Any]:
+    def run(key: "Array", x: "np.ndarray", **setting: Any) -> dict[str, Any]:
         fitted = uj.kmeans.fit(key, x, **setting)
         index = uj.kmeans.calinski_harabasz(fitted, x, setting.get("weights"))
         return {"calinski_harabasz": index, "model": fitted}
@@ -157,7 +166,11 @@ def _sweep(key: Any, options: dict[str, Any], sweep: SweepOptions) -> Any:
 
 
 def _summary(
-    fitted: Any, preprocessing: "uj.io.Preprocessing", choice: Any, json: bool
+    fitted: "uj.kmeans.Model",
+    x: "np.ndarray",
+    preprocessing: "uj.io.Preprocessing",
+    choice: "uj.kmeans.Choice | None",
+    json: bool,
 ) -> dict[str, Any]:
     import numpy as np
 
@@ -177,9 +190,25 @@ def _summary(
             "score": choice.scores,
         }
         return summary | {"sizes": sizes, "centroids": centroids, "tried": curve}
-    shown = [f"mean {name}" for name in preprocessing.columns[:COLUMNS_SHOWN]]
+    shown = {i: preprocessing.columns[i] for i in _most_telling(x, fitted.centroids, sizes)}
+    if len(shown) < x.shape[1]:
+        which = f"the {len(shown)} of {x.shape[1]} columns that separate the clusters most"
+        summary["shown"] = f"{which}; --json has all"
     clusters = [
-        {"cluster": i, "rows": size} | dict(zip(shown, centroid, strict=False))
+        {"cluster": i, "rows": size} | {f"mean {shown[j]}": centroid[j] for j in shown}
         for i, (size, centroid) in enumerate(zip(sizes, centroids, strict=True))
     ]
     return summary | {"clusters": clusters}
+
+
+def _most_telling(x: "np.ndarray", centroids: "ArrayLike", sizes: "np.ndarray") -> list[int]:
+    """The columns to show: those with the largest share of their variance between clusters."""
+    import numpy as np
+
+    if x.shape[1] <= COLUMNS_SHOWN:
+        return list(range(x.shape[1]))
+    centres = np.asarray(centroids, np.float64)
+    between = sizes @ (centres - sizes @ centres / len(x)) ** 2
+    total = x[:: len(x) // ROWS_SAMPLED + 1].var(axis=0)
+    share = between / np.where(total > 0, np.maximum(total, between / len(x)), np.inf)
+    return np.argsort(-share, kind="stable")[:COLUMNS_SHOWN].tolist()

@@ -3,9 +3,9 @@
 import csv
 import dataclasses
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 from cyclopts.validators import Number
@@ -55,8 +55,14 @@ class Reading:
     sheet: Annotated[str | None, Parameter(help="The sheet of a workbook.")] = None
 
     def table(self, path: Path) -> "uj.io.Table":
-        separator = self.separator and self.separator.replace(r"\t", "\t")
-        return uj.io.read_table(path, **vars(dataclasses.replace(self, separator=separator)))
+        return uj.io.read_table(path, **self._options)
+
+    def pieces(self, path: Path) -> Iterator["uj.io.Table"]:
+        return uj.io.read_pieces(path, **self._options)
+
+    @property
+    def _options(self) -> dict[str, Any]:
+        return vars(self) | {"separator": self.separator and self.separator.replace(r"\t", "\t")}
 
 
 DETECT = Reading()

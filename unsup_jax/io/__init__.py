@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from unsup_jax.io.atomic import write_atomically as write_atomically
     from unsup_jax.io.movielens import load_movielens as load_movielens
+    from unsup_jax.io.pieces import read_pieces as read_pieces
     from unsup_jax.io.preprocessing import Preprocessing as Preprocessing
     from unsup_jax.io.preprocessing import TableModel as TableModel
     from unsup_jax.io.preprocessing import feature_columns as feature_columns
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 _NAMES_IN = {
     "io.atomic": ["write_atomically"],
     "io.movielens": ["load_movielens"],
+    "io.pieces": ["read_pieces"],
     "io.preprocessing": ["Preprocessing", "TableModel", "feature_columns", "prepare"],
     "io.progress": ["progress_bar"],
     "recommender.rating_tables": ["IndexedRatings", "index_ratings"],

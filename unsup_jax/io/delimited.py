@@ -2,93 +2,154 @@
 
 import codecs
 import contextlib
-import csv
 import io
 import itertools
-import tempfile
-from pathlib import Path
+import re
+from collections.abc import Iterator
 
-import chardet
-import duckdb
+import numpy as np
 import polars as pl
 
-from unsup_jax.io import forms
+from unsup_jax.io.numbers import NUMBER
 
-SAMPLE_LINES = 200
-SAMPLE_BYTES = 2**24
-SNIFFED_CHARACTERS = 2**16  # DuckDB is slow on wide lines
-# Among rows of numbers, no detector tells one code page from another, so the others are named.
-ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+SAMPLE_LINES = 100
+SAMPLE_BYTES = 2**16
+SEPARATORS = ("::", "\t", ";", "|", " ", ",")  # of two that fit equally, the first is taken
+UNIT_SEPARATOR = "\x1f"  # stands in for a separator of several characters
+WESTERN = "cp1252"
+
+_RECORD = re.compile(rb'(?=[\s\S])(?:[^"\n]++|"[^"]*+")*+\n?')
+_QUOTED = re.compile(rb'"[^"]*"')
+_FOREIGN_WORD = re.compile(rb"(?<![A-Za-z])[A-Za-z]*+[\x80-\xff][@-\xff]*")
 
 
 def decode(data: bytes, encoding: str | None) -> tuple[bytes, str]:
     """`data` as UTF-8 without a byte-order mark, and the encoding that it had."""
-    encoding = (
-        encoding
-        or chardet.detect(
-            data, max_bytes=SAMPLE_BYTES, include_encodings=ENCODINGS, compat_names=False
-        )["encoding"]
-    )
-    if encoding is None:
-        raise ValueError("it is not text in a usual encoding; see --encoding")
+    if encoding is None and b"\0" not in data[:16]:
+        with contextlib.suppress(UnicodeDecodeError):
+            return _as_utf8(data, "utf-8"), "utf-8"
+    encoding = encoding or _detect(data)
     try:
-        text = data if encoding in ("ascii", "utf-8") else data.decode(encoding).encode()
+        return _as_utf8(data, encoding), encoding
     except LookupError:
         raise ValueError(f"--encoding {encoding} is no known encoding") from None
-    return text.removeprefix(codecs.BOM_UTF8), encoding
 
 
-def parse(text: bytes, separator: str | None) -> tuple[pl.DataFrame, str]:
-    """Every line of `text` as a row of text cells, and the separator between them."""
+def _as_utf8(data: bytes, encoding: str) -> bytes:
+    if encoding == "utf-8" and data.isascii():
+        return data
+    return data.decode(encoding).encode().removeprefix(codecs.BOM_UTF8)
+
+
+def _detect(data: bytes) -> str:
+    import chardet  # slow to load, and most files are UTF-8
+
+    # Rows of numbers drown the few words that tell one code page from another.
+    is_wide = b"\0" in data[:SAMPLE_BYTES]
+    lines = itertools.filterfalse(bytes.isascii, io.BytesIO(data))
+    words = _FOREIGN_WORD.findall(b"".join(itertools.islice(lines, 10 * SAMPLE_LINES)))
+    if not is_wide and 2 * sum(w.decode(errors="ignore").encode() == w for w in words) >= len(
+        words
+    ):
+        return "utf-8"  # a file of two encodings, whose error then names the line
+    sample = data if is_wide else b" ".join(dict.fromkeys(words))
+    found = chardet.detect_all(
+        sample[:SAMPLE_BYTES],
+        ignore_threshold=True,
+        encoding_era=chardet.EncodingEra.MODERN_WEB,
+        compat_names=False,
+    )
+    best = found[0]["encoding"]
+    if best is None:
+        raise ValueError("it is not text in a usual encoding; see --encoding")
+    western = next((each["confidence"] for each in found if each["encoding"] == WESTERN), 0)
+    is_clear = found[0]["confidence"] > western + 0.02 and sum(b > 127 for b in sample[:999]) > 3
+    return best if is_wide or is_clear else WESTERN
+
+
+def parse(text: bytes, separator: str | None) -> tuple[pl.DataFrame, list[int], str]:
+    """Every line of `text` as a row of text cells, the first rows' widths, and the separator."""
     if b"\n" not in text:
         text = text.replace(b"\r", b"\n")
-    if not (lines := _sample(text)):
+    separator = separator or _find_separator(text)
+    mark = separator if len(separator.encode()) == 1 and separator != " " else UNIT_SEPARATOR
+    if separator == " ":
+        lines = (line.removeprefix(b"# ").split() for line in text.splitlines())
+        text = b"\n".join(map(mark.encode().join, lines))
+    elif mark != separator:
+        text = text.replace(separator.encode(), mark.encode())
+    text, quote = _with_regular_quotes(text, mark)
+
+    widths = [width for _, width in itertools.islice(_widths(text, mark, quote), SAMPLE_LINES)]
+    if not (most := max(widths, default=0)):
         raise ValueError("it is empty")
-    separator = separator or forms.implied_separator(lines) or _sniff(lines)
-    text, separator = forms.with_simple_separator(text, separator)
-    text, quote = forms.with_simple_quotes(text, separator)
-    rows = csv.reader(_sample(text), delimiter=separator, quotechar=quote)
-    width = max(map(len, rows), default=1)
     try:
         grid = pl.read_csv(
             text,
             has_header=False,
-            separator=separator,
+            separator=mark,
             quote_char=quote,
-            schema={str(i): pl.String for i in range(width)},
+            schema={str(i): pl.String for i in range(most)},
             missing_columns="insert",
         )
     except pl.exceptions.PolarsError:
-        raise ValueError(_first_fault(text, separator, width)) from None
-    return grid, separator
+        for line, width in _widths(text, mark, quote):
+            if width > most:
+                fault = f"line {line} has {width} cells, but the table has {most} columns"
+                raise ValueError(fault) from None
+        raise
+    return grid, widths, separator
 
 
-def _sample(text: bytes) -> list[str]:
-    lines = itertools.islice(filter(bytes.strip, io.BytesIO(text)), SAMPLE_LINES)
-    return [line.decode().rstrip("\r\n") for line in lines]
+def _find_separator(text: bytes) -> str:
+    """The separator that splits the longest run of lines equally, or else the most lines."""
+    sample = b"".join(itertools.islice(filter(bytes.strip, io.BytesIO(text)), SAMPLE_LINES))
+    lines = _QUOTED.sub(b"text", sample).decode().splitlines() or [""]
+    present = [each for each in SEPARATORS if each in "".join(lines[len(lines) // 2 :])]
+    numeric = [bool(NUMBER.fullmatch(word)) and word[-1] != "," for word in lines[-1].split()]
+    if " " in present and not (all(numeric) or (any(numeric) and present == [" "])):
+        present.remove(" ")
+    is_one_column = "," not in lines[0] and all(map(_is_one_number, lines[1:]))
+    if not present or (is_one_column and present == [","]):
+        return "\t" if "," in "".join(lines) else ","
+
+    def fit(separator: str) -> tuple[int, int]:
+        widths = [len(line.split(separator.strip(" ") or None)) for line in lines]
+        run = max((len(list(r)) for width, r in itertools.groupby(widths) if width > 1), default=0)
+        return run if 2 * run >= len(lines) else 0, len(lines) - widths.count(1)
+
+    return max(present, key=fit)
 
 
-def _sniff(lines: list[str]) -> str:
-    lines = lines[: max(20, SNIFFED_CHARACTERS // max(map(len, lines)))]
-    options = "all_varchar = true, null_padding = true, ignore_errors = true"
-    query = f"SELECT Delimiter FROM sniff_csv(?, {options})"
-    with tempfile.TemporaryDirectory() as folder, duckdb.connect() as database:
-        sample = Path(folder, "sample.csv")
-        sample.write_text("\n".join(lines), encoding="utf-8")
-        try:
-            return database.execute(query, [str(sample)]).fetchall()[0][0]
-        except duckdb.Error:
-            raise ValueError("it is not text in columns, or needs --separator") from None
+def _is_one_number(line: str) -> bool:
+    return bool(re.fullmatch(r"[-+]?(\d+|\d{1,3}(\.\d{3})+)(,\d+)?", line.strip()))
 
 
-def _first_fault(text: bytes, separator: str, width: int) -> str:
-    """Where and why parsing failed, which polars does not say."""
-    rows = csv.reader(io.StringIO(text.decode()), delimiter=separator, strict=True)
+def _with_regular_quotes(text: bytes, separator: str) -> tuple[bytes, str | None]:
+    """The text and its quote, if it has one. A quote that encloses no whole cell is text."""
+    if separator == UNIT_SEPARATOR or b'"' not in text:
+        return text, None
+    codes = np.frombuffer(text, np.uint8)
+    quotes = np.flatnonzero(codes == ord('"'))
+    outside = codes.take(quotes + np.resize([-1, 1], len(quotes)), mode="clip")
+    if len(quotes) % 2 == 0 and np.isin(outside, list(f'{separator}\r\n"'.encode())).all():
+        return text, '"'
+
+    ends = re.escape(separator).encode() + rb"\r\n"
+    pattern = rb'(?<![^%b])(?: *("(?:[^"]++|"")*+") *(?![^%b])|[^%b"]*+"[^%b]*)' % (4 * (ends,))
+    cells = re.compile(pattern)
+    if stray := next((c for c in cells.finditer(text) if c[0][:1] == b'"' and not c[1]), None):
+        if separator not in ",;":  # its writer quotes nothing, as is usual with tabs
+            return text, None
+        if stray[0].count(b'"') % 2:
+            line = text.count(b"\n", 0, stray.start()) + 1
+            raise ValueError(f"line {line} has a quote that does not close at the end of its cell")
+    return cells.sub(lambda c: c[1] or b'"%b"' % c[0].replace(b'"', b'""'), text), '"'
+
+
+def _widths(text: bytes, separator: str, quote: str | None) -> Iterator[tuple[int, int]]:
+    """The line on which each row starts, and its number of cells."""
     line = 1
-    with contextlib.suppress(csv.Error):
-        for row in rows:
-            if len(row) > width:
-                return f"line {line} has {len(row)} cells, but the table has {width} columns"
-            line = rows.line_num + 1
-        return "a quote stands inside a cell that does not start with one"
-    return f"line {line} has a quote that does not close at the end of its cell"
+    for row in (match[0] for match in _RECORD.finditer(text)) if quote else io.BytesIO(text):
+        yield line, (_QUOTED.sub(b"", row) if quote else row).count(separator.encode()) + 1
+        line += row.count(b"\n")

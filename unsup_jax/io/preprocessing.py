@@ -1,24 +1,22 @@
 """From a table to the matrix that a model fits, by rules that are reported and saved."""
 
 import logging
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import ArrayLike
 
+from unsup_jax.core.columns import ID_NAME, reason_to_leave_out
 from unsup_jax.core.record import Record, static
-from unsup_jax.io.tables import ID_NAME, Table, are_numbered, as_table, counted, listed
+from unsup_jax.io.tables import Table, TableLike, are_numbered, as_table, counted, listed
 
 log = logging.getLogger(__name__)
 
-DATE_NAME = re.compile(r"(?i)(?<![a-z])date(?![a-z])")  # a spreadsheet's dates are numbers
-LABEL_NAME = re.compile(
-    r"(?i)(.*[\W_])?(labels?|class|target)|(is[\W_]?)?(anomaly|outlier|fraud)"
-    r"|(cluster|log_density|prediction)(_input_*)?"
-)
+CODE = r"^\s*(0\d+|\d{18,})\s*$"  # a leading zero, or more digits than a float holds
+ADDRESS = r"^((25[0-5]|2[0-4]\d|1?\d?\d)(\.|$)){4}$"  # 192.168.100.101 is no number of billions
 
 
 class Preprocessing(Record, saved_as="io.Preprocessing"):
@@ -28,8 +26,16 @@ class Preprocessing(Record, saved_as="io.Preprocessing"):
     means: np.ndarray  # they stand in for missing values
     deviations: np.ndarray | None  # None unless the columns were standardised
 
-    def apply(self, table: Any, *, fill_missing: bool = True) -> np.ndarray:
-        """The float64 matrix for new rows. Columns go by name, where both sides have names."""
+    def apply(self, table: TableLike, *, fill_missing: bool = True) -> np.ndarray:
+        """The matrix for new rows. Columns go by name, where both sides have names.
+
+        Args:
+            table: A Table, a data frame, a dict of columns or an array.
+            fill_missing: Put the training mean where a value is missing, rather than NaN.
+
+        Returns:
+            float64, (rows, columns).
+        """
         table = as_table(table)
         names = self.columns
         nameless = are_numbered(names) != are_numbered(table.columns)
@@ -38,8 +44,8 @@ class Preprocessing(Record, saved_as="io.Preprocessing"):
             names = tuple(table.columns)
         return self._transform(table.numbers(names, allow_missing=True), table, names, fill_missing)
 
-    def restore_units(self, points: Any) -> np.ndarray:
-        """Points of the model's space, such as centroids, in the table's own units."""
+    def restore_units(self, points: ArrayLike) -> np.ndarray:
+        """Points of the model's space, (..., columns), such as centroids, in the table's units."""
         points = np.asarray(points)
         return points if self.deviations is None else points * self.deviations + self.means
 
@@ -69,16 +75,24 @@ class TableModel(Record, saved_as="io.TableModel"):
 
 
 def prepare(
-    table: Any,
+    table: TableLike,
     *,
     columns: Sequence[str] | None = None,
     exclude: Sequence[str] = (),
     standardize: bool = False,
     fill_missing: bool = True,
 ) -> tuple[Preprocessing, np.ndarray]:
-    """Learn a table's preprocessing, and return it with the table's float64 matrix.
+    """Learn how a table becomes a matrix.
 
-    Without `columns`, it takes the numeric ones that are not ids, labels or in `exclude`.
+    Args:
+        table: A Table, a data frame, a dict of columns or an array.
+        columns: The ones to use. Default: the numeric ones that are not ids, dates or labels.
+        exclude: Others to leave out of that default.
+        standardize: Give every column mean 0 and deviation 1.
+        fill_missing: Put the column's mean where a value is missing, rather than NaN.
+
+    Returns:
+        The preprocessing, which applies to new rows, and the matrix: float64, (rows, columns).
     """
     table = as_table(table)
     if columns:
@@ -97,7 +111,16 @@ def prepare(
 
 
 def feature_columns(table: Table, exclude: Sequence[str] = (), hint: str = "") -> list[str]:
-    """The columns that are measurements. The others are reported, each with its reason."""
+    """Choose the columns that are measurements, and report the others, each with its reason.
+
+    Args:
+        table: What `read_table` or `as_table` returns.
+        exclude: Columns to leave out silently.
+        hint: Ends the report.
+
+    Returns:
+        Their names, in the table's order.
+    """
     excluded = {table.find(name) for name in exclude}
     by_reason = defaultdict(list)
     for name in table.columns:
@@ -112,24 +135,24 @@ def feature_columns(table: Table, exclude: Sequence[str] = (), hint: str = "") -
     return features
 
 
-def _deviation(column: pl.Series) -> Any:
-    return 1.0 if column.min() == column.max() else column.fill_null(column.mean()).std(ddof=0)
+def _deviation(column: pl.Series) -> float:
+    is_constant = column.min() == column.max()
+    return 1.0 if is_constant else float(column.fill_null(strategy="mean").to_numpy().std())
 
 
 def _reason_to_leave_out(table: Table, name: str) -> str | None:
     cells, values = table.cells[name], table.values[name]
     if not values.count() and table.missing(name).all():
         return "empty"
-    if ID_NAME.fullmatch(name):
+    if not table.is_numeric(name):
+        return "ids" if ID_NAME.fullmatch(name) else "text or dates"
+    if reason := reason_to_leave_out(name, values.to_numpy(), table.columns):
+        return reason
+    head = cells.head(1000)
+    if head.dtype == pl.String and (head.str.contains(CODE).any() or _are_addresses(head)):
         return "ids"
-    if DATE_NAME.search(name) or not table.is_numeric(name):
-        return "text or dates"
-    is_outcome = name in ("y", "Y") and not table.find("x") and values.is_in([-1.0, 0.0, 1.0]).all()
-    if is_outcome or LABEL_NAME.fullmatch(name):
-        return "labels"
-    if cells.dtype == pl.String and cells.head(1000).str.contains(r"^(0\d+|\d{18,})$").any():
-        return "ids"
-    is_first = name == table.columns[0] and len(table.columns) > 1
-    if is_first and len(table) >= 10 and values[0] in (0, 1) and (values.diff() == 1).all():
-        return "row numbers"
     return None
+
+
+def _are_addresses(cells: pl.Series) -> bool:
+    return bool(cells.count() and cells.str.contains(ADDRESS).all())

@@ -1,6 +1,5 @@
 """The one reader behind every command."""
 
-import csv
 import gzip
 import io
 import logging
@@ -12,13 +11,16 @@ import numpy as np
 import polars as pl
 import psutil
 
-from unsup_jax.io import delimited, forms
+from unsup_jax.io import delimited, layout
 from unsup_jax.io.tables import Table, as_table, counted, numbered_name, tidy
 
 log = logging.getLogger(__name__)
 
-FORMAT_ERRORS = (ValueError, EOFError, OSError, csv.Error, zlib.error, pl.exceptions.PolarsError)
+FORMAT_ERRORS = (ValueError, EOFError, OSError, zlib.error, pl.exceptions.PolarsError)
 MEMORY_PER_BYTE = 4  # the file, its cells, their values and the matrix
+PIECE_BYTES = 2**22
+BINARY_STARTS = b"\x1f\x8b", b"\x93NUMPY", b"PAR1\x15", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+GZIP, NPY, PARQUET, XLSX, XLS = BINARY_STARTS
 
 
 def read_table(
@@ -31,29 +33,55 @@ def read_table(
     encoding: str | None = None,
     sheet: str | None = None,
 ) -> Table:
-    """Read delimited text, Parquet, xlsx or .npy, gzipped or not. `-` is standard input.
+    """Read delimited text, Parquet, xlsx or .npy, gzipped or not.
 
     The content tells the format, and each option left out is detected: see docs/files.md.
+
+    Args:
+        path: The file, or `-` for standard input.
+        separator: What stands between cells. " " means any run of spaces.
+        decimal: The decimal mark, "." or ",".
+        header: Whether the first row names the columns.
+        skip: The number of lines above the table.
+        encoding: Of text, such as "cp1250".
+        sheet: The name of a workbook's sheet.
+
+    Returns:
+        The table, with its cells as the file has them.
     """
     source = "standard input" if str(path) == "-" else str(path)
     data = sys.stdin.buffer.read() if str(path) == "-" else _read_bytes(Path(path))
+    return parse_table(data, source, separator, decimal, header, skip, encoding, sheet)
+
+
+def parse_table(
+    data: bytes,
+    source: str,
+    separator: str | None = None,
+    decimal: str | None = None,
+    header: bool | None = None,
+    skip: int = 0,
+    encoding: str | None = None,
+    sheet: str | None = None,
+) -> Table:
+    """As `read_table`, for a file's content. Messages call it `source`."""
     try:
-        if data.startswith(b"\x1f\x8b"):
+        if data.startswith(GZIP):
             data = _unzipped(data, source)
-        if data.startswith(b"\x93NUMPY"):
+        if data.startswith(NPY):
             return as_table(np.load(io.BytesIO(data)), source)
-        if data.startswith(b"PAR1\x15"):
-            return as_table(pl.read_parquet(data), source)
-        if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-            grid = _read_sheet(data, sheet, source)
-        else:
-            data, found = delimited.decode(data, encoding)
-            if not encoding and found == "cp1252":
-                log.warning(f"{source}: read as {found}; --encoding names another")
-            grid, separator = delimited.parse(data.split(b"\n", skip)[-1], separator)
-            skip = 0
-        del data
-        return _table_in(grid[skip:], source, separator, decimal, header)
+        if data.startswith(PARQUET):
+            return as_table(pl.read_parquet(data), source, decimal)
+        if data.startswith((XLSX, XLS)):
+            return _read_sheet(data, source, sheet, skip, header, decimal)
+        data, found = delimited.decode(data, encoding)
+        if not encoding and not found.startswith("utf"):
+            log.warning(f"{source}: read as {found}; --encoding names another")
+        grid, widths, separator = delimited.parse(data.split(b"\n", skip)[-1], separator)
+        start, names = _find_names(grid, source, header)
+        cells = _name_columns(grid[start:], names, widths[start - 1] if names else None)
+        usual = "," if separator == ";" else "."
+        return _only_data(Table(cells, source, decimal, usual, is_typed=False))
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise ValueError(
@@ -78,83 +106,83 @@ def _read_bytes(path: Path) -> bytes:
 
 
 def _unzipped(data: bytes, source: str) -> bytes:
-    present = psutil.virtual_memory().total
+    content, present = io.BytesIO(), psutil.virtual_memory().total
     with gzip.open(io.BytesIO(data)) as file:
-        content = file.read(present // MEMORY_PER_BYTE)
-        if file.read(1):
-            raise MemoryError(
-                f"reading {source} needs more than the {present / 1e9:,.1f} GB that there are, "
-                "once it is unzipped"
-            )
-    return content
+        while content.write(file.read(PIECE_BYTES)):
+            if MEMORY_PER_BYTE * content.tell() > present:
+                raise MemoryError(
+                    f"reading {source} needs more than the {present / 1e9:,.1f} GB that there are, "
+                    "once it is unzipped"
+                )
+    return content.getvalue()
 
 
-def _read_sheet(data: bytes, sheet: str | None, source: str) -> pl.DataFrame:
+def _read_sheet(
+    data: bytes, source: str, sheet: str | None, skip: int, header: bool | None, decimal: str | None
+) -> Table:
     import fastexcel
+
+    def load(first_row: int, **options: object) -> pl.DataFrame:
+        return book.load_sheet(
+            sheet or 0, header_row=None, skip_rows=first_row, schema_sample_rows=None, **options
+        ).to_polars()
 
     try:
         book = fastexcel.read_excel(data)
         if sheet is None and len(book.sheet_names) > 1:
             log.warning(f"{source}: read the sheet {book.sheet_names[0]!r}; --sheet names another")
-        texts, floats = (
-            book.load_sheet(sheet or 0, header_row=None, skip_rows=0, dtypes=dtype).to_polars()
-            for dtype in ("string", "float")
+        texts = load(skip, dtypes="string")
+        start, names = _find_names(texts, source, header)
+        if start == texts.height:
+            raise ValueError("it has no rows of data")
+        columns = zip(
+            texts[start:], load(skip + start), load(skip + start, dtypes="float"), strict=True
         )
     except fastexcel.FastExcelError as error:
         raise ValueError(" ".join(str(error).split())) from None
-    # As text, a number is rounded to nine decimals; as a float, the id 007 loses its zeros.
-    return texts.select(
-        pl.when(text.cast(pl.Float64, strict=False) != exact)
-        .then(exact.cast(pl.String))
-        .otherwise(text)
-        for text, exact in zip(texts, floats, strict=True)
-    )
+    grid = pl.DataFrame([_sheet_column(*each) for each in columns])
+    return _only_data(Table(_name_columns(grid, names), source, decimal))
 
 
-def _table_in(
-    grid: pl.DataFrame, source: str, separator: str | None, decimal: str | None, header: bool | None
-) -> Table:
-    """The table that a grid of text cells holds, without titles, blank rows and totals."""
+def _sheet_column(text: pl.Series, typed: pl.Series, numbers: pl.Series) -> pl.Series:
+    """A column in its own type where it has only one, and otherwise as text."""
+    if typed.dtype in (pl.String, pl.Null) or typed.null_count() > text.null_count():
+        rounded = text.cast(pl.Float64, strict=False) != numbers  # to nine decimals
+        return text.zip_with(~rounded.fill_null(False), numbers.cast(pl.String))
+    narrow = pl.Date if typed.dtype == pl.Datetime else pl.Int64
+    if typed.dtype in (pl.Datetime, pl.Float64):
+        narrowed = typed.cast(narrow, strict=False)
+        return narrowed if narrowed.cast(typed.dtype).equals(typed) else typed
+    return typed
+
+
+def _find_names(grid: pl.DataFrame, source: str, header: bool | None) -> tuple[int, list[str]]:
+    """The index of the first row of data, and the header's names, if there is a header."""
     head = _rows(grid.head(delimited.SAMPLE_LINES))
     if not any(map(any, head)):
         raise ValueError("it is empty")
-    start, named = forms.find_header(head, header)
+    start, named = layout.find_header(head, header)
     if titles := [" ".join(filter(None, row)) for row in head[:start] if any(row)]:
         log.warning(f"{source}: skipped the title {' / '.join(titles)[:80]!r}")
     if header is None and not named:
         log.info(f"{source}: the first row is data; --header makes it the columns' names")
     if header is None and named and any(map(str.isdecimal, head[start])):
         log.warning(f"{source}: the first row names the columns; --no-header makes it data")
-
-    names = tidy(pl.Series(head[start])).fill_null("").to_list() if named else [""] * grid.width
-    cells = _name_columns(grid[start + named :], names, ragged_is_fault=separator is not None)
-    decimal = decimal or forms.decimal_mark(head[start + named :], separator)
-    table = Table.from_cells(cells, source, decimal)
-
-    if (blank := forms.is_blank(table.cells)).any():
-        log.warning(f"{source}: skipped {counted(blank.sum(), 'blank row')}")
-        table = table.filter(~blank)
-    if not len(table):
-        raise ValueError("it has no rows of data")
-    if forms.is_total(_rows(table.cells[-1])[0], table.values):
-        log.warning(f"{source}: skipped the last row, which holds totals")
-        table = table.filter(pl.int_range(len(table), eager=True) < len(table) - 1)
-    return table
+    return start + named, tidy(pl.Series(head[start])).fill_null("").to_list() if named else []
 
 
-def _rows(grid: pl.DataFrame) -> list[forms.Row]:
-    return [[(cell or "").strip() for cell in row] for row in grid.iter_rows()]
+def _name_columns(grid: pl.DataFrame, names: list[str], width: int | None = None) -> pl.DataFrame:
+    """Give each column a name of its own, and drop those with neither a name nor a value.
 
-
-def _name_columns(grid: pl.DataFrame, names: forms.Row, ragged_is_fault: bool) -> pl.DataFrame:
-    """Give each column a name of its own, and drop those with neither a name nor a value."""
+    A value beyond the `width` of the header is an error.
+    """
     columns: dict[str, pl.Series] = {}
-    for i, (name, column) in enumerate(zip(names, grid, strict=True)):
+    for i, (name, column) in enumerate(zip(names or [""] * grid.width, grid, strict=True)):
         if not name:
-            filled = column.str.contains(r"\S").fill_null(False)
+            filled = column.cast(pl.String).str.contains(r"\S").fill_null(False)
             if not filled.any():
                 continue
-            if ragged_is_fault and any(names) and not any(names[i:]):
+            if width is not None and i >= width:
                 raise ValueError(
                     f"row {filled.arg_true()[0] + 1} has more cells than the header has names; "
                     "--separator and --skip say how the table is laid out"
@@ -164,3 +192,21 @@ def _name_columns(grid: pl.DataFrame, names: forms.Row, ragged_is_fault: bool) -
             name += "_"
         columns[name] = column
     return pl.DataFrame(columns)
+
+
+def _only_data(table: Table) -> Table:
+    """Without blank rows, or a last row of totals."""
+    if (blank := layout.blank_rows(table.cells)).any():
+        log.warning(f"{table.source}: skipped {counted(int(blank.sum()), 'blank row')}")
+        table = table.filter(~blank)
+    if not len(table):
+        raise ValueError("it has no rows of data")
+    is_labelled = len(table) > 2 and layout.says_total(_rows(table.cells[-1])[0])
+    if is_labelled and layout.ends_in_a_sum(table.values):
+        log.warning(f"{table.source}: skipped the last row, which holds totals")
+        table = table.filter(pl.int_range(len(table), eager=True) < len(table) - 1)
+    return table
+
+
+def _rows(grid: pl.DataFrame) -> list[layout.Row]:
+    return [["" if cell is None else str(cell).strip() for cell in row] for row in grid.rows()]

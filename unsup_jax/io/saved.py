@@ -29,10 +29,13 @@ _MODULE_OF = {
 }
 
 
-def save(path: str | Path, model: Any) -> None:
+def save(path: str | Path, model: object) -> None:
     """Write a model: records, dicts, tuples and lists that hold arrays, numbers, text and None.
 
-    A user's flax module, optimiser or function is code, so only its place is kept: see `load`.
+    Args:
+        path: The file, which is replaced atomically.
+        model: Any model, config or result of this package. A user's flax module, optimiser or
+            function in it is code, so only its place is kept: see `load`.
     """
     tensors: dict[str, np.ndarray] = {}
     outline = json.dumps(_encode(model, tensors, "model"))
@@ -42,18 +45,25 @@ def save(path: str | Path, model: Any) -> None:
         file.write(safetensors.numpy.save(tensors, metadata))
 
 
-def load(path: str | Path, *, network: Any = None, optimizer: Any = None) -> Any:
+def load(path: str | Path, *, network: object = None, optimizer: object = None) -> Any:
     """Read what `save` wrote.
 
-    A model that was built on the user's own flax module needs it again as `network`, or several
-    as `{field name: module}`. An `optimizer` is needed only to train on with the loaded config.
+    Args:
+        path: The file.
+        network: The user's own flax module that the model was built on, or for several
+            `{field name: module}`.
+        optimizer: The user's own, needed only to train on with the loaded config.
+
+    Returns:
+        The model, with each array of the kind and precision that it had.
     """
     tensors = _read_tensors(Path(path))
 
     def decode(node: Any, field: str = "") -> Any:
         match node:
             case {"record": name, "fields": fields}:
-                return _record_type(name)(**{key: decode(fields[key], key) for key in fields})
+                record = _record_type(name)(**{key: decode(fields[key], key) for key in fields})
+                return record.restored() if hasattr(record, "restored") else record
             case {"dict": pairs}:
                 return {decode(key): decode(value, field) for key, value in pairs}
             case {"tuple": items}:
@@ -99,6 +109,10 @@ class Unsaved:
 
 def _encode(value: Any, tensors: dict[str, np.ndarray], place: str) -> Any:
     """`value` as JSON. Its arrays go into `tensors`."""
+    if hasattr(value, "to_record"):  # such as a sweep's result; its record has `restored`
+        value = value.to_record()
+    if _is_network(value, place):
+        return {"network": getattr(value, "__name__", type(value).__name__)}
     if isinstance(value, np.ndarray | np.generic | jax.Array):
         return _encode_array(value, tensors, place)
     if value is None or isinstance(value, bool | int | float | str):
@@ -113,12 +127,16 @@ def _encode(value: Any, tensors: dict[str, np.ndarray], place: str) -> Any:
     if type(value) in (list, tuple):
         items = [_encode(item, tensors, place) for item in value]
         return items if isinstance(value, list) else {"tuple": items}
-    # Told by their methods, so that saving imports neither flax nor optax.
-    if hasattr(value, "init") and hasattr(value, "apply"):
-        return {"network": type(value).__name__}
     if callable(value) or (hasattr(value, "init") and hasattr(value, "update")):
         return {"code": place}
     raise ValueError(f"cannot save {place}: a saved model holds no {type(value).__name__}")
+
+
+def _is_network(value: object, place: str) -> bool:
+    """Whether it is a flax module, or builds one. Told without importing flax."""
+    is_linen = hasattr(value, "init") and hasattr(value, "apply")
+    is_nnx = any(kind.__module__ == "flax.nnx.module" for kind in type(value).__mro__)
+    return is_linen or is_nnx or (callable(value) and place.endswith(".network"))
 
 
 def _encode_array(value: Any, tensors: dict[str, np.ndarray], place: str) -> Any:

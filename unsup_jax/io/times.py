@@ -11,13 +11,16 @@ CLOCK = (
 FILLERS = r"\b(mon|tue|wed|thu|fri|sat|sun)[a-z]*|\b(at|of)\b"
 
 
-def to_seconds(text: pl.Series, *, day_first: bool) -> pl.Series:
+def to_seconds(text: pl.Series, *, day_first: bool, local: bool = False) -> pl.Series:
     """Seconds since 1970, or since midnight for a time alone. Null where a cell is neither.
 
-    `day_first` settles only the likes of 03/02/2024. A time without a zone counts as UTC.
+    `day_first` settles only the likes of 03/02/2024. A time without a zone counts as UTC, and with
+    `local` every time does.
     """
     text = text.str.strip_chars().str.to_lowercase()
     clock = text.str.extract_groups(CLOCK).struct.unnest()
+    if local:
+        clock = clock.with_columns(zone_hours=pl.lit("0"), zone_minutes=pl.lit("0"))
     dates = text.str.replace(CLOCK, " ").str.strip_chars()
     if (dates == "").all():
         return _since_midnight(clock).set(clock["hour"].is_null(), None)

@@ -1,56 +1,77 @@
 """The one writer behind every `--out`."""
 
+import re
 import sys
+from collections.abc import Collection
 from contextlib import nullcontext
 from io import BytesIO
 from itertools import chain
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import polars as pl
 import polars.selectors as cs
 
-from unsup_jax.io import forms
+from unsup_jax.core.columns import ID_NAME
 from unsup_jax.io.atomic import write_atomically
-from unsup_jax.io.tables import FORMULA_START, ID_NAME, as_table
+from unsup_jax.io.numbers import NUMBER
+from unsup_jax.io.tables import FORMULA_START, Table, TableLike, TypedFrame, as_table
 
-SHEET_ROWS = 2**20 - 1
+SHEET_ROWS, SHEET_COLUMNS, CELL_CHARACTERS = 2**20 - 1, 2**14, 2**15 - 1
+NULLS = ["", "NA", "NaN", "nan", "null", "NULL"]  # what programs write for a missing number
+WHOLE = r"(0|-?[1-9]\d{0,14})"  # a spreadsheet keeps 15 digits
+DECIMAL = rf"({WHOLE}|-0)(\.\d+|(\.\d+)?[eE][-+]\d+)"
 
 
-def write_table(path: str | Path, table: Any) -> None:
-    """Write a data frame or a dict of columns, atomically. `-` is standard output.
+def write_table(
+    path: str | Path, table: TableLike, *, numbers: Collection[str] = (), header: bool = True
+) -> None:
+    """Write a table, atomically, with its cells as they are.
 
-    The name picks the format: .parquet, .xlsx, .tsv, else CSV; .gz compresses text.
+    In Parquet and xlsx, a column of text becomes one of numbers if that loses no character.
+
+    Args:
+        path: Its end picks the format: .parquet, .xlsx, .tsv, else CSV; .gz compresses text.
+            `-` is standard output.
+        table: A data frame, a dict of columns or a Table.
+        numbers: Columns of measurements, in which 1.50 may become the number 1.5.
+        header: Whether text starts with the columns' names.
     """
     frame = table if isinstance(table, pl.DataFrame) else as_table(table).cells
     suffix = table_suffix(path)
     if suffix != ".parquet" and (nested := frame.select(cs.nested() | cs.binary()).columns):
         raise ValueError(f"the column {nested[0]!r} holds lists or bytes: write Parquet")
+    is_typed = table.is_typed if isinstance(table, Table) else isinstance(table, TypedFrame)
+    if suffix in (".parquet", ".xlsx") and not is_typed:
+        frame = _with_numbers(frame, numbers)
     # Laid out in memory, because each library has its own errors for a full disk or a closed pipe.
     content = BytesIO()
     if suffix == ".parquet":
-        _typed(frame).write_parquet(content)
+        frame.write_parquet(content)
     elif suffix == ".xlsx":
-        _write_sheet(content, _typed(frame))
+        _write_sheet(content, frame)
     else:
-        _write_text(content, frame, Path(path).name.lower())
+        _write_text(content, frame, Path(path).name.lower(), header)
     with nullcontext(sys.stdout.buffer) if str(path) == "-" else write_atomically(path) as file:
         file.write(content.getbuffer())
+        file.flush()
 
 
 def table_suffix(path: str | Path) -> str:
     """The end of a table's name, refused where it promises a format that is not written."""
-    suffix = Path(path).suffix.lower()
-    if suffix in (".npy", ".npz", ".json", ".jsonl", ".xls", ".ods", ".feather", ".zip"):
+    name = Path(path).name.lower()
+    if re.search(r"\.(np[yz]|jsonl?|xls|ods|feather|zip|bz2|xz|zst|(parquet|xlsx)\.gz)$", name):
         raise ValueError(f"{path}: a table is written as .csv, .tsv, .gz, .parquet or .xlsx")
-    return suffix
+    return Path(name).suffix
 
 
-def _write_text(file: BinaryIO, frame: pl.DataFrame, name: str) -> None:
+def _write_text(file: BinaryIO, frame: pl.DataFrame, name: str, header: bool) -> None:
+    frame = frame.with_columns(cs.duration().dt.to_string())
     frame = frame.with_columns(_inert(pl.col(pl.String, pl.Categorical, pl.Enum).cast(pl.String)))
     frame.columns = pl.DataFrame([frame.columns]).select(_inert(pl.first())).to_series().to_list()
     frame.write_csv(
         file,
+        include_header=header,
         separator="\t" if name.removesuffix(".gz").endswith(".tsv") else ",",
         compression="gzip" if name.endswith(".gz") else "uncompressed",
         check_extension=False,
@@ -59,48 +80,81 @@ def _write_text(file: BinaryIO, frame: pl.DataFrame, name: str) -> None:
 
 def _inert(cells: pl.Expr) -> pl.Expr:
     """With an apostrophe before text that a spreadsheet would take for a formula."""
-    is_formula = cells.str.contains(f"^{FORMULA_START}.") & ~cells.str.contains(
-        f"^{forms.NUMBER.pattern}$"
-    )
+    is_harmless = cells.str.contains(rf"^({NUMBER.pattern}|-+|-(?i:inf))\s*$")
+    is_formula = cells.str.contains(f"^{FORMULA_START}.") & ~is_harmless
     return pl.when(is_formula).then("'" + cells).otherwise(cells).name.keep()
 
 
-def _typed(frame: pl.DataFrame) -> pl.DataFrame:
-    """With text columns as numbers where that changes no id: no leading zero, no lost digit."""
+def _with_numbers(frame: pl.DataFrame, measured: Collection[str]) -> pl.DataFrame:
+    """With text columns as numbers where no zero, sign or digit is lost by that."""
     text = cs.string()
     if not (names := frame.select(text).columns):
         return frame
-    present = frame.select(pl.when(~forms.is_missing(text)).then(text))
-
-    def all_match(pattern: str) -> tuple[bool, ...]:
-        return present.select(text.str.contains(pattern).all() & (text.count() > 0)).row(0)
-
-    whole = r"^-?(0|[1-9]\d{0,14})"
-    kinds = all_match(f"{whole}$"), all_match(rf"{whole}(\.\d+|(\.\d+)?[eE][-+]\d+)?$")
+    present = frame.select(pl.when(~text.is_in(NULLS)).then(text))
+    is_whole = text.str.contains(f"^{WHOLE}$")
+    is_decimal = is_whole | text.str.contains(f"^{DECIMAL}$")
+    respelt = text.cast(pl.Float64, strict=False).cast(pl.String)
+    is_exact = is_whole | (text == respelt) | text.str.contains(r"[eE]|^.{0,16}[1-9]$")
+    wholes, decimals, exact = (
+        present.select(kind.all() & (text.count() > 0)).row(0, named=True)
+        for kind in (is_whole, is_decimal, is_exact)
+    )
     return frame.with_columns(
-        present[name].cast(pl.Int64 if is_whole else pl.Float64)
-        for name, is_whole, is_decimal in zip(names, *kinds, strict=True)
-        if is_whole or (is_decimal and not ID_NAME.fullmatch(name))
+        present[name].cast(pl.Int64 if wholes[name] else pl.Float64)
+        for name in names
+        if wholes[name]
+        or (decimals[name] and (name in measured or (exact[name] and not ID_NAME.fullmatch(name))))
     )
 
 
 def _write_sheet(file: BinaryIO, frame: pl.DataFrame) -> None:
     import xlsxwriter
 
-    if frame.height > SHEET_ROWS:
-        raise ValueError(f"a sheet holds {SHEET_ROWS:,} rows, not {frame.height:,}: write a CSV")
-    # A spreadsheet keeps 15 digits of a number.
-    long = [c for c in frame if c.dtype.is_integer() and (c.cast(pl.Float64).abs() >= 1e15).any()]
-    frame = frame.with_columns(column.cast(pl.String) for column in long)
-    options = {
-        "in_memory": True,
-        "nan_inf_to_errors": True,
-        "remove_timezone": True,
-        "default_date_format": "yyyy-mm-dd hh:mm:ss",
-    }
+    _check_sheet(frame)
+    options = {"in_memory": True, "nan_inf_to_errors": True, "remove_timezone": True}
     with xlsxwriter.Workbook(file, options) as book:
         sheet = book.add_worksheet()
         # Left to itself, xlsxwriter turns some text into formulas and links.
         sheet.add_write_handler(str, lambda sheet, *cell: sheet.write_string(*cell))
-        for index, row in enumerate(chain([frame.columns], frame.iter_rows())):
-            sheet.write_row(index, 0, row)
+        shown = {pl.Date: "yyyy-mm-dd", pl.Datetime: "yyyy-mm-dd hh:mm:ss", pl.Time: "hh:mm:ss"}
+        styles = {dtype: book.add_format({"num_format": form}) for dtype, form in shown.items()}
+        for index, column in enumerate(map(_for_a_sheet, frame)):
+            cells = chain([column.name], column)
+            sheet.write_column(0, index, cells, styles.get(column.dtype.base_type()))
+
+
+def _for_a_sheet(column: pl.Series) -> pl.Series:
+    """As text where a sheet's numbers would change it: past 15 digits, or dates before 1900."""
+    dtype = column.dtype
+    if dtype.is_float():
+        return column.cast(pl.String).cast(pl.Float64).fill_nan(None)  # float32's 0.1 stays 0.1
+    if dtype == pl.Duration:
+        return column.dt.to_string()
+    if dtype in (pl.Date, pl.Datetime):
+        fits = (column.dt.year() > 1900).all()
+    else:
+        digits = column.cast(pl.String).str.count_matches(r"\d") if dtype.is_numeric() else None
+        fits = dtype in (pl.Boolean, pl.Time) or (digits is not None and (digits <= 15).all())
+    return column if fits else column.cast(pl.String)
+
+
+def _check_sheet(frame: pl.DataFrame) -> None:
+    """xlsxwriter drops what does not fit, and only returns a code."""
+    for noun, count, most in (
+        ("rows", frame.height, SHEET_ROWS),
+        ("columns", frame.width, SHEET_COLUMNS),
+    ):
+        if count > most:
+            raise ValueError(f"a sheet holds {most:,} {noun}, not {count:,}: write a CSV")
+    for column in (
+        pl.Series("header", frame.columns),
+        *frame.select(cs.string(include_categorical=True) | cs.enum()),
+    ):
+        if (
+            too_long := (lengths := column.cast(pl.String).str.len_chars()) > CELL_CHARACTERS
+        ).any():
+            row = too_long.arg_true()[0]
+            raise ValueError(
+                f"a sheet's cell holds {CELL_CHARACTERS:,} characters, but row {row + 1}, "
+                f"column {column.name!r} has {lengths[row]:,}: write a CSV"
+            )

@@ -1,0 +1,159 @@
+"""Numbers as people spell them. Each column shows its own decimal mark."""
+
+import re
+
+import numpy as np
+import polars as pl
+
+MISSING = ["", "na", "n/a", "nan", "null", "none", "<na>", "?", "-", "#n/a", "#div/0!", "#value!"]
+UNIT = r"(?:[A-Z]{0,2}[$€£¥₹₽₩₺₪₫฿¢%％]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|kr\.?|zł|Kč)"
+# The outline of any number, which Python and polars both read. `_readings` has the last word.
+NUMBER = re.compile(
+    rf"[-+−(]?(?:{UNIT}\s?[-−(]?)?[.,]?\d(?:[\d.,．]|[\s'’]\d{{3}})*(?:[eE][-+]?\d+)?"
+    rf"[-)]?(?:\s?{UNIT}\)?)?"
+)
+TWO_WAYS = re.compile(r"^[^\d.,]*[1-9]\d{0,2}[.,]\d{3}[^\d.,]*$")  # as 1.070 and 1,070 can be read
+SAMPLE_ROWS = 64
+
+_LEDGER_NEGATIVE = r"^(?:\((.+)\)|(.+)-)$"  # (1.5) or 1.5-
+_WITH_POINT = r"^[-+]?(\d*|[1-9]\d{0,2}([, '’]\d{3})+|[1-9]\d?(,\d\d)+,\d{3})(\.\d*)?([eE].+)?$"
+_SHOWS = {
+    mark: re.compile(rf"(?m)^ *[-+]?(\d*[{mark}](\d\d?|\d{{4,}})|(0|\d{{4,}})[{mark}]\d+) *$")
+    for mark in ".,"
+}
+
+
+def read_numbers(cells: pl.DataFrame, decimal: str | None, usual: str) -> pl.DataFrame:
+    """The cells in float64. Null where one is no number, or could be read in two ways.
+
+    `decimal` is the mark that the user named, and `usual` the one that goes with the separator.
+    """
+    step = cells.height // SAMPLE_ROWS + 1
+    samples = {c.name: "\n".join(filter(None, c[::step])) for c in cells if c.dtype == pl.String}
+    marks = {
+        name: decimal or next((mark for mark in ".," if _SHOWS[mark].search(sample)), None)
+        for name, sample in samples.items()
+    }
+    values = cells.select(
+        _plain(pl.nth(i), dtype, marks.get(name), " " in samples.get(name, ""))
+        for i, (name, dtype) in enumerate(cells.schema.items())
+    ).fill_nan(None)
+    if unread := [name for name in marks if values[name].null_count() > cells[name].null_count()]:
+        spelt = _spelt_numbers(cells[unread], values[unread])
+        values = _with_spelt_numbers(values, spelt, marks, decimal, usual)
+    return values
+
+
+def is_missing(cells: pl.Series) -> pl.Series:
+    """Which cells are empty or hold a mark such as NA."""
+    return cells.str.strip_chars().str.to_lowercase().is_in(MISSING).fill_null(True)
+
+
+def _plain(column: pl.Expr, dtype: pl.DataType, mark: str | None, is_padded: bool) -> pl.Expr:
+    """The quick way, for the likes of 1234.5. Until a column shows its mark, it reads integers."""
+    if dtype.is_numeric() or dtype == pl.Boolean:
+        return column.cast(pl.Float64)
+    if dtype != pl.String:
+        return pl.when(column.is_null()).then(pl.lit(None, pl.Float64)).name.keep()
+    if is_padded:
+        column = column.str.strip_chars(" ")
+    if mark is None:
+        column = column.cast(pl.Int64, strict=False)
+    if mark == ",":
+        has_point = column.cast(pl.Binary).bin.contains(b".")
+        column = pl.when(~has_point).then(column.str.replace(",", ".", literal=True))
+    return column.cast(pl.Float64, strict=False)
+
+
+def _spelt_numbers(cells: pl.DataFrame, plain: pl.DataFrame) -> dict[str, pl.DataFrame]:
+    """For each column, the `row` and both readings of the numbers that the quick way left."""
+    cell, place = pl.col("cell"), pl.col("place")
+    found = (  # end to end, so that many columns cost no more calls than one
+        pl.LazyFrame({"cell": pl.concat(cells), "plain": pl.concat(plain)})
+        .with_row_index("place")
+        .filter(pl.col("plain").is_null())
+        .filter(cell.str.contains(rf"^\s*({NUMBER.pattern}|(?i:true|false|[-+]?inf(inity)?))\s*$"))
+        .select(cell, column=place // cells.height, row=place % cells.height)
+        .collect()
+    )
+    if found.is_empty():
+        return {}
+    found = found.join(_readings(found["cell"].unique()), on="cell")
+    names = cells.columns
+    return {names[i]: part for (i,), part in found.partition_by("column", as_dict=True).items()}
+
+
+def _readings(cells: pl.Series) -> pl.DataFrame:
+    """Each cell's `unit`, and its value if the decimal mark is `.` and if it is `,`."""
+    cell = pl.col("cell")
+    bare = cell.str.normalize("NFKC").str.replace(UNIT, "").str.replace("−", "-").str.strip_chars()
+    bare = bare.str.replace(_LEDGER_NEGATIVE, "-${1}${2}").str.replace(r"^([-+]) ", "$1")
+    bare = bare.str.to_lowercase().replace({"true": "1", "false": "0"})
+
+    def read(text: pl.Expr) -> pl.Expr:
+        ungrouped = text.str.replace_all("[, '’]", "")
+        text = pl.when(text.str.contains(_WITH_POINT)).then(ungrouped).otherwise(text)
+        return text.cast(pl.Float64, strict=False)
+
+    frame = cells.to_frame().with_columns(bare=bare, unit=cell.str.extract(UNIT, 0))
+    swapped = pl.col("bare").str.replace_many([".", ","], [",", "."])
+    return frame.with_columns(read(pl.col("bare")).alias("."), read(swapped).alias(","))
+
+
+def _with_spelt_numbers(
+    values: pl.DataFrame,
+    spelt: dict[str, pl.DataFrame],
+    marks: dict[str, str | None],
+    decimal: str | None,
+    usual: str,
+) -> pl.DataFrame:
+    """`values` with what is certain filled in first, and then the likes of 1.070 and 1,070."""
+    shown = {name: {mark} if mark else set() for name, mark in marks.items()}
+    columns, doubtful = {}, {}
+    for name, part in spelt.items():
+        if part["unit"].drop_nulls().n_unique() > 1:
+            continue  # dollars among euros are not one quantity
+        rows, point, comma = (part[key].to_numpy() for key in ("row", ".", ","))
+        if decimal == ".":
+            comma = np.full_like(point, np.nan)
+        only_point, only_comma = (
+            np.isnan(comma) > np.isnan(point),
+            np.isnan(point) > np.isnan(comma),
+        )
+        shown[name] |= {mark for mark, only in [(".", only_point), (",", only_comma)] if only.any()}
+        columns[name] = values[name].to_numpy(writable=True)
+        columns[name][rows] = np.where(only_comma, comma, point)
+        if (differs := (point < comma) | (point > comma)).any():
+            columns[name][rows[differs]] = np.nan
+            doubtful[name] = part.filter(differs)
+
+    values = values.with_columns(pl.Series(n, c, nan_to_null=True) for n, c in columns.items())
+    numeric = [name for name in shown if 2 * values[name].count() >= values.height]
+    others = set().union(*(shown[name] for name in numeric))
+    for name, part in doubtful.items():
+        own = {decimal} if decimal else shown[name]
+        own = own or _likely_marks(part["bare"], columns[name], others, usual)
+        if len(own) == 1:
+            columns[name][part["row"].to_numpy()] = part[own.pop()].to_numpy()
+    return values.with_columns(pl.Series(n, columns[n], nan_to_null=True) for n in doubtful)
+
+
+def _likely_marks(doubtful: pl.Series, whole: np.ndarray, others: set[str], usual: str) -> set[str]:
+    """The decimal mark of a column with nothing but integers and the likes of 1.070.
+
+    No single sign is trusted against another: the separator's `usual` mark, the marks that `others`
+    show, and integers beside 1.070, which a writer of decimals would have padded to 900.000.
+    """
+    written, opposite = ".," if "." in doubtful[0] else ",."
+    if doubtful.str.contains(opposite, literal=True).any():
+        return set()
+    sizes = np.abs(whole)
+    is_padded = doubtful.str.ends_with("0").any() and (sizes > 0).any()
+    has_hundreds = ((sizes >= 100) & (sizes < 1000)).any()
+    counts = is_padded or (has_hundreds and not (written == usual and written in others))
+    is_customary = written == usual and others != {opposite}
+    if not counts and (is_customary or others == {written} == {"."}):
+        return {written}
+    if opposite == usual and written not in others and (counts or others):
+        return {opposite}
+    return set()
