@@ -14,9 +14,9 @@ Row = Sequence[str]
 def find_header(rows: list[Row], header: bool | None) -> tuple[int, bool]:
     """The index of the table's first row, below any title, and whether it names the columns."""
     written = [row for row in rows if any(row)]
-    body = list(zip(*written[len(written) // 2 :][-20:], strict=True))
+    body = list(zip(*written[len(written) // 2 :][-10:], strict=True))
     used = [i for i, column in enumerate(body) if any(column)]
-    numeric = [i for i in used if sum(map(_is_number, body[i])) > sum(map(_is_text, body[i]))]
+    numeric = [i for i in used if _are_numbers(body[i])]
 
     def filled(row: Row) -> int:
         return sum(bool(row[i]) or i == 0 for i in used)  # a frame's index has no name
@@ -64,12 +64,20 @@ def ends_in_a_sum(numbers: pl.DataFrame) -> bool:
 
 def blank_rows(cells: pl.DataFrame) -> pl.Series:
     """Which rows hold nothing, or only rules and fences such as --- and ```."""
-    blank = pl.repeat(True, cells.height, eager=True)
-    for column in cells:
-        blank &= column.cast(pl.String).str.contains(r"^\s*(-+|```)?\s*$").fill_null(True)
-        if not blank.any():
-            break
+
+    def is_blank(cell: pl.Expr) -> pl.Expr:
+        return cell.cast(pl.String).str.contains(r"^[-` \t]*$").fill_null(True)
+
+    blank = cells.select(is_blank(pl.last()) & is_blank(pl.first())).to_series()
+    if blank.any():
+        rest = cells.filter(blank).select(pl.all_horizontal(is_blank(pl.all()))).to_series()
+        blank.scatter(blank.arg_true(), rest)
     return blank
+
+
+def _are_numbers(cells: Row) -> bool:
+    present = [cell for cell in cells if cell.lower() not in MISSING]
+    return 2 * len(list(filter(NUMBER.fullmatch, present))) > len(present)
 
 
 def _is_number(cell: str) -> bool:

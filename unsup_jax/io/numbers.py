@@ -1,9 +1,11 @@
 """Numbers as people spell them. Each column shows its own decimal mark."""
 
 import re
+from collections import defaultdict
 
 import numpy as np
 import polars as pl
+import polars.selectors as cs
 
 MISSING = ["", "na", "n/a", "nan", "null", "none", "<na>", "?", "-", "#n/a", "#div/0!", "#value!"]
 UNIT = r"(?:[A-Z]{0,2}[$€£¥₹₽₩₺₪₫฿¢%％]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|kr\.?|zł|Kč)"
@@ -13,7 +15,7 @@ NUMBER = re.compile(
     rf"[-)]?(?:\s?{UNIT}\)?)?"
 )
 TWO_WAYS = re.compile(r"^[^\d.,]*[1-9]\d{0,2}[.,]\d{3}[^\d.,]*$")  # as 1.070 and 1,070 can be read
-SAMPLE_ROWS = 64
+SAMPLE_ROWS = 32
 
 _LEDGER_NEGATIVE = r"^(?:\((.+)\)|(.+)-)$"  # (1.5) or 1.5-
 _WITH_POINT = r"^[-+]?(\d*|[1-9]\d{0,2}([, '’]\d{3})+|[1-9]\d?(,\d\d)+,\d{3})(\.\d*)?([eE].+)?$"
@@ -28,16 +30,17 @@ def read_numbers(cells: pl.DataFrame, decimal: str | None, usual: str) -> pl.Dat
 
     `decimal` is the mark that the user named, and `usual` the one that goes with the separator.
     """
-    step = cells.height // SAMPLE_ROWS + 1
-    samples = {c.name: "\n".join(filter(None, c[::step])) for c in cells if c.dtype == pl.String}
+    sample = cells.select(cs.string().gather_every(cells.height // SAMPLE_ROWS + 1))
+    samples = {column.name: "\n".join(filter(None, column.to_list())) for column in sample}
     marks = {
         name: decimal or next((mark for mark in ".," if _SHOWS[mark].search(sample)), None)
         for name, sample in samples.items()
     }
-    values = cells.select(
-        _plain(pl.nth(i), dtype, marks.get(name), " " in samples.get(name, ""))
-        for i, (name, dtype) in enumerate(cells.schema.items())
-    ).fill_nan(None)
+    alike = defaultdict(list)  # one expression for each kind of column is quicker than one each
+    for i, (name, dtype) in enumerate(cells.schema.items()):
+        alike[dtype, marks.get(name), " " in samples.get(name, "")].append(i)
+    values = cells.with_columns(_plain(pl.nth(places), *kind) for kind, places in alike.items())
+    values = values.fill_nan(None)
     if unread := [name for name in marks if values[name].null_count() > cells[name].null_count()]:
         spelt = _spelt_numbers(cells[unread], values[unread])
         values = _with_spelt_numbers(values, spelt, marks, decimal, usual)
@@ -46,7 +49,8 @@ def read_numbers(cells: pl.DataFrame, decimal: str | None, usual: str) -> pl.Dat
 
 def is_missing(cells: pl.Series) -> pl.Series:
     """Which cells are empty or hold a mark such as NA."""
-    return cells.str.strip_chars().str.to_lowercase().is_in(MISSING).fill_null(True)
+    is_mark = pl.first().str.contains(rf"(?i)^\s*({'|'.join(map(pl.escape_regex, MISSING))})\s*$")
+    return cells.to_frame().select(is_mark.fill_null(True)).to_series()
 
 
 def _plain(column: pl.Expr, dtype: pl.DataType, mark: str | None, is_padded: bool) -> pl.Expr:
@@ -61,7 +65,8 @@ def _plain(column: pl.Expr, dtype: pl.DataType, mark: str | None, is_padded: boo
         column = column.cast(pl.Int64, strict=False)
     if mark == ",":
         has_point = column.cast(pl.Binary).bin.contains(b".")
-        column = pl.when(~has_point).then(column.str.replace(",", ".", literal=True))
+        swapped = column.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+        return pl.when(~has_point).then(swapped)
     return column.cast(pl.Float64, strict=False)
 
 

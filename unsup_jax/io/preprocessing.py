@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+import polars.selectors as cs
 from numpy.typing import ArrayLike
 
 from unsup_jax.core.columns import ID_NAME, reason_to_leave_out
@@ -122,10 +123,10 @@ def feature_columns(table: Table, exclude: Sequence[str] = (), hint: str = "") -
         Their names, in the table's order.
     """
     excluded = {table.find(name) for name in exclude}
-    by_reason = defaultdict(list)
+    by_reason, coded = defaultdict(list), _coded_columns(table.cells)
     for name in table.columns:
         if name not in excluded:
-            by_reason[_reason_to_leave_out(table, name)].append(name)
+            by_reason[_reason_to_leave_out(table, name, coded)].append(name)
     features = by_reason.pop(None, [])
     left_out = "; ".join(f"{listed(names)} ({reason})" for reason, names in by_reason.items())
     if not features:
@@ -140,19 +141,19 @@ def _deviation(column: pl.Series) -> float:
     return 1.0 if is_constant else float(column.fill_null(strategy="mean").to_numpy().std())
 
 
-def _reason_to_leave_out(table: Table, name: str) -> str | None:
-    cells, values = table.cells[name], table.values[name]
+def _reason_to_leave_out(table: Table, name: str, coded: set[str]) -> str | None:
+    values = table.values[name]
     if not values.count() and table.missing(name).all():
         return "empty"
     if not table.is_numeric(name):
         return "ids" if ID_NAME.fullmatch(name) else "text or dates"
     if reason := reason_to_leave_out(name, values.to_numpy(), table.columns):
         return reason
-    head = cells.head(1000)
-    if head.dtype == pl.String and (head.str.contains(CODE).any() or _are_addresses(head)):
-        return "ids"
-    return None
+    return "ids" if name in coded else None
 
 
-def _are_addresses(cells: pl.Series) -> bool:
-    return bool(cells.count() and cells.str.contains(ADDRESS).all())
+def _coded_columns(cells: pl.DataFrame) -> set[str]:
+    """The columns whose spelling shows that their digits are no quantities."""
+    text = cs.string().head(1000).str
+    shown = cells.select(text.contains(CODE).any() | text.contains(ADDRESS).all())
+    return {column.name for column in shown if column.item()}

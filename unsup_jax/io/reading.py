@@ -3,6 +3,7 @@
 import gzip
 import io
 import logging
+import re
 import sys
 import zlib
 from pathlib import Path
@@ -12,13 +13,14 @@ import polars as pl
 import psutil
 
 from unsup_jax.io import delimited, layout
-from unsup_jax.io.tables import Table, as_table, counted, numbered_name, tidy
+from unsup_jax.io.tables import GUARDED, Table, as_table, counted, numbered_name
 
 log = logging.getLogger(__name__)
 
 FORMAT_ERRORS = (ValueError, EOFError, OSError, zlib.error, pl.exceptions.PolarsError)
 MEMORY_PER_BYTE = 4  # the file, its cells, their values and the matrix
 PIECE_BYTES = 2**22
+HEAD_ROWS = 100  # among which the header is sought
 BINARY_STARTS = b"\x1f\x8b", b"\x93NUMPY", b"PAR1\x15", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 GZIP, NPY, PARQUET, XLSX, XLS = BINARY_STARTS
 
@@ -158,7 +160,7 @@ def _sheet_column(text: pl.Series, typed: pl.Series, numbers: pl.Series) -> pl.S
 
 def _find_names(grid: pl.DataFrame, source: str, header: bool | None) -> tuple[int, list[str]]:
     """The index of the first row of data, and the header's names, if there is a header."""
-    head = _rows(grid.head(delimited.SAMPLE_LINES))
+    head = _rows(grid.head(HEAD_ROWS))
     if not any(map(any, head)):
         raise ValueError("it is empty")
     start, named = layout.find_header(head, header)
@@ -168,7 +170,7 @@ def _find_names(grid: pl.DataFrame, source: str, header: bool | None) -> tuple[i
         log.info(f"{source}: the first row is data; --header makes it the columns' names")
     if header is None and named and any(map(str.isdecimal, head[start])):
         log.warning(f"{source}: the first row names the columns; --no-header makes it data")
-    return start + named, tidy(pl.Series(head[start])).fill_null("").to_list() if named else []
+    return start + named, [re.sub(GUARDED, r"\1", name) for name in head[start] if named]
 
 
 def _name_columns(grid: pl.DataFrame, names: list[str], width: int | None = None) -> pl.DataFrame:
@@ -191,7 +193,7 @@ def _name_columns(grid: pl.DataFrame, names: list[str], width: int | None = None
         while name in columns:
             name += "_"
         columns[name] = column
-    return pl.DataFrame(columns)
+    return pl.DataFrame([column.alias(name) for name, column in columns.items()])
 
 
 def _only_data(table: Table) -> Table:
@@ -201,7 +203,7 @@ def _only_data(table: Table) -> Table:
         table = table.filter(~blank)
     if not len(table):
         raise ValueError("it has no rows of data")
-    is_labelled = len(table) > 2 and layout.says_total(_rows(table.cells[-1])[0])
+    is_labelled = len(table) > 2 and layout.says_total(_rows(table.cells[-1].cast(pl.String))[0])
     if is_labelled and layout.ends_in_a_sum(table.values):
         log.warning(f"{table.source}: skipped the last row, which holds totals")
         table = table.filter(pl.int_range(len(table), eager=True) < len(table) - 1)
@@ -209,4 +211,4 @@ def _only_data(table: Table) -> Table:
 
 
 def _rows(grid: pl.DataFrame) -> list[layout.Row]:
-    return [["" if cell is None else str(cell).strip() for cell in row] for row in grid.rows()]
+    return [[cell.strip() if cell else "" for cell in row] for row in grid.rows()]

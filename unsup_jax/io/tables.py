@@ -23,6 +23,7 @@ Column: TypeAlias = "pl.Series | ArrayLike | Sequence[object]"
 TableLike: TypeAlias = "Table | pl.DataFrame | pd.DataFrame | Mapping[str, Column] | ArrayLike"
 
 FORMULA_START = "[-+=@\t\r]"
+GUARDED = f"^'({FORMULA_START})"  # by the apostrophe that keeps a spreadsheet from computing
 
 
 class TypedFrame(pl.DataFrame):
@@ -79,7 +80,8 @@ class Table:
             return whole.cast(pl.String).zip_with((whole == cells).fill_null(False), text)
         if cells.dtype != pl.String:
             return cells.cast(pl.String)
-        text = tidy(cells)
+        tidy = cells.to_frame().select(pl.first().str.strip_chars().str.replace(GUARDED, "$1"))
+        text = tidy.select(pl.when(pl.first() != "").then(pl.first())).to_series()
         from_floats = all(part.str.contains(r"^-?\d+\.0$").all() for part in (text[:9], text))
         return text.str.strip_suffix(".0") if from_floats else text
 
@@ -232,12 +234,6 @@ def as_table(data: TableLike, source: str = "the table", decimal: str | None = N
     if frame.is_empty():
         raise ValueError(f"{source} is empty")
     return Table(frame, source, decimal)
-
-
-def tidy(cells: pl.Series) -> pl.Series:
-    """Without spaces at the ends, or the apostrophe that keeps a spreadsheet from computing."""
-    cell = pl.first().str.strip_chars().str.replace(f"^'({FORMULA_START})", "$1")
-    return cells.to_frame().select(cell).select(pl.when(pl.first() != "").then(pl.first()))[:, 0]
 
 
 def numbered_name(position: int) -> str:
