@@ -10,7 +10,7 @@ from unsup_jax.core import checks
 from unsup_jax.core.precision import in_default_float
 from unsup_jax.core.record import Record, static
 from unsup_jax.ratings import tiling
-from unsup_jax.ratings.ranking import Seen
+from unsup_jax.ratings.seen import Seen
 from unsup_jax.ratings.tiling import Tiles
 
 _BYTES_PER_ROW = 64  # that laying out one user or item takes

@@ -1,43 +1,41 @@
-"""Top-n lists in bounded memory, and how good they are."""
+"""Entry: top-n lists in bounded memory, and how good they are."""
 
 import math
-from collections.abc import Callable
-from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from chex import ArrayTree
+from jax import Array
+from numpy.typing import ArrayLike
 
+from unsup_jax import parallel
 from unsup_jax.core import checks
-from unsup_jax.core.record import Record
-from unsup_jax.parallel.arrays import as_arrays, in_batches, look_up, loop, namespace, put
+from unsup_jax.core.record import Record, static
+from unsup_jax.ratings.matrix import Ratings
+from unsup_jax.ratings.quality import Quality, coverage, quality
+from unsup_jax.ratings.seen import Seen
+from unsup_jax.ratings.selection import best_items
 
-if TYPE_CHECKING:
-    from unsup_jax.ratings.matrix import Ratings
+__all__ = ["Quality", "Seen", "TopN", "dot", "evaluate", "neighbours", "top_n"]
 
-_SCORES_AT_ONCE = 2**20
-_SEEN_AT_ONCE = 64
+Score = Callable[..., Array]
+"""From a batch of queries and the item vectors to scores of shape (batch, items)."""
 
-
-class Seen(Record, saved_as="ranking.Seen"):
-    """The items that each user has rated: user u's are `items[starts[u] : starts[u + 1]]`."""
-
-    starts: Any  # (users + 1,)
-    items: Any  # (ratings,)
-
-    def span(self, users: Any) -> tuple[Any, Any]:
-        """Where each user's items start and end. One who is out of range has none."""
-        return look_up(self.starts[:-1], users, 0), look_up(self.starts[1:], users, 0)
+_SCORES_ON_HOST = 2**23  # NumPy has finished this many before XLA has compiled
+_LISTS_AT_ONCE = 2**13  # that are judged
 
 
 class TopN(Record):
     """Lists of items, best first. Where one runs short, items are -1 and scores are -inf."""
 
-    items: Any  # (..., n)
-    scores: Any  # (..., n)
+    items: Array  # (..., n)
+    scores: Array  # (..., n)
+    asked: int = static(default=0)  # the length that was asked for, if every list ran short
 
     @property
-    def valid(self) -> Any:
+    def valid(self) -> Array:
         return self.items >= 0
 
     def lists(self) -> list[list[int]]:
@@ -45,29 +43,22 @@ class TopN(Record):
         return [row[row >= 0].tolist() for row in np.atleast_2d(self.items)]
 
 
-class Quality(Record):
-    """Means over the users who have held-out items."""
-
-    precision: Any
-    recall: Any
-    ndcg: Any
-
-
-def dot(queries: Any, item_vectors: Any) -> Any:
-    """The dot product of each query with each item."""
+def dot(queries: Array, item_vectors: Array) -> Array:
+    """The dot product of each query (batch, d) with each item (items, d), as (batch, items)."""
     return queries @ item_vectors.T
 
 
 def top_n(
-    queries: Any,
-    item_vectors: Any,
+    queries: ArrayTree,
+    item_vectors: ArrayTree,
     n: int,
     *,
     seen: Seen | None = None,
-    users: Any = None,
-    score: Callable[[Any, Any], Any] = dot,
+    users: ArrayLike | None = None,
+    score: Score = dot,
     count: int | None = None,
-    candidates: Any = None,
+    candidates: ArrayLike | None = None,
+    batch_size: int | None = None,
 ) -> TopN:
     """The `n` items whose vectors have the largest dot product with each query vector.
 
@@ -80,150 +71,139 @@ def top_n(
         n: the length of a list.
         seen: the items to leave out.
         users: (...), whose items in `seen` each list leaves out. One out of range has seen nothing.
-        score: from a batch of queries and `item_vectors` to scores of shape (batch, items).
+        score: a `jnp` function from a batch of queries and `item_vectors` to (batch, items).
         count: the number of items, if it is not the length of the first array in `item_vectors`.
         candidates: (..., c) or (c,), the only items that a list may hold. -1 is padding.
+        batch_size: how many lists are scored at once. By default the schedule decides.
 
     Returns:
         Items and scores (..., n). An eager call drops the columns that are padding in every list.
     """
-    queries, item_vectors = as_arrays((queries, item_vectors))
     count = count or len(jax.tree.leaves(item_vectors)[0])
-    shape = jax.tree.leaves(queries)[0].shape[:-1]
+    shape = np.shape(jax.tree.leaves(queries)[0])[:-1]
     if users is not None and score is not dot:
         shape = np.shape(users)
-    n = min(checks.require_count(n, "n"), count)
-    if seen is not None and np.shape(users) != shape:
+    asked, n = n, min(checks.require_count(n, "n"), count)
+    if seen is not None and (users is None or np.shape(users) != shape):
         raise ValueError(f"users must have the shape {shape} of the queries, not {np.shape(users)}")
-    if candidates is not None:
-        candidates = checks.as_numbers(candidates, "candidates")
-        xp = namespace(candidates)
-        checks.as_indices(xp.where(candidates == -1, 0, candidates), "candidates", count)
-        candidates = xp.broadcast_to(candidates.astype(np.int32), (*shape, candidates.shape[-1]))
+    if seen is not None and not isinstance(users, jax.Array):
+        users = np.asarray(users).clip(-1, len(seen.starts)).astype(np.int32)
     rows = jax.tree.map(
         lambda part: part.reshape(math.prod(shape), *part.shape[len(shape) :]),
-        as_arrays(
-            (
-                queries,
-                None if seen is None else np.asarray(users) if isinstance(users, list) else users,
-                candidates,
-            )
-        ),
+        (queries, None if seen is None else users, _candidates(candidates, shape, count)),
     )
-    size = max(_SCORES_AT_ONCE // count, 16)
-    items, scores = in_batches(_top_n, (item_vectors, seen), rows, size, n=n, score=score)
-    if not checks.is_traced(items):
-        n = (items >= 0).sum(1).max(initial=0)
-    return TopN(items[:, :n].reshape(*shape, n), scores[:, :n].reshape(*shape, n))
+    if not parallel.on_cpu() and isinstance(jax.tree.leaves(queries)[0], jax.Array):
+        rows = jax.device_put(rows)
+    size = batch_size or _batch_size(item_vectors, count)
+    on_host = max(_SCORES_ON_HOST // count, 1)
+    items, scores = parallel.serve(
+        _top_n, (item_vectors, seen), rows, size, host_rows=on_host, n=n, score=score
+    )
+    if not parallel.is_traced(items):
+        n = int((items >= 0).sum(1).max(initial=0))
+    items, scores = (part[:, :n].reshape(*shape, n) for part in (items, scores))
+    return TopN(items, scores, 0 if n == asked else int(asked))
 
 
-def neighbours(queries: Any, item_vectors: Any, items: Any, n: int) -> TopN:
-    """`top_n` for `queries[items]`, where each list leaves out the item that it is for."""
-    count = len(item_vectors)
-    items = checks.as_indices(items, "items", count)
-    itself = Seen(np.arange(count + 1, dtype=np.int32), np.arange(count, dtype=np.int32))
-    return top_n(look_up(as_arrays(queries), items), item_vectors, n, seen=itself, users=items)
+def neighbours(queries: Array, item_vectors: Array, items: ArrayLike, n: int) -> TopN:
+    """For some items, the others whose vectors have the largest dot product with their query.
+
+    Args:
+        queries, item_vectors: (all items, d) each.
+        items: (...), the indices to find neighbours for.
+        n: the length of a list.
+
+    Returns:
+        Items and scores (..., n), as from `top_n`.
+    """
+    items = checks.as_indices(items, "items", len(item_vectors))
+    return top_n(items, (queries, item_vectors), n, users=items, score=_likeness)
 
 
-def evaluate(lists: TopN | Any, test: "Ratings", users: Any = None) -> Quality:
-    """Precision, recall and NDCG at k of lists (users, k), where each pair in `test` is relevant.
+def evaluate(
+    lists: TopN | ArrayLike,
+    test: Ratings,
+    users: ArrayLike | None = None,
+    *,
+    k: int | Sequence[int] | None = None,
+    per_user: bool = False,
+) -> Quality:
+    """Judge lists by held-out pairs, all of which count as relevant.
 
-    Row j is the list of `users[j]`, by default of user j. To count only good ratings as relevant,
-    pass `test.select(test.values >= 4)`.
+    To count only good ratings, pass `test.select(test.values >= 4)`.
+
+    Args:
+        lists: (users, n) items, best first, padded with -1. A repeated item counts once.
+        test: the held-out ratings.
+        users: (users,), whose lists they are. By default row j is that of user j.
+        k: where to cut the lists off, by default at their end. A sequence gives every metric a
+            last axis with an entry for each.
+        per_user: whether to give each list's metrics, along a first axis, with NaN for a user
+            who has no held-out items. `coverage` is always that of all lists.
+
+    Returns:
+        Precision, recall, NDCG, MRR, MAP and hit rate, as means over the users who have held-out
+        items, and the coverage of the catalogue.
     """
     items = lists.items if isinstance(lists, TopN) else checks.as_numbers(lists, "lists")
     count = test.shape[0]
     users = np.arange(count) if users is None else checks.as_indices(users, "users", count)
     if items.ndim != 2 or users.shape != items.shape[:1]:
         raise ValueError(f"expected a list for each of {users.size} users, not shape {items.shape}")
-    items, users, held_out = as_arrays((items, users, test.seen))
-    xp = namespace(items)
-    starts, ends = held_out.span(users)
-    hits = _among(items, held_out.items, starts, ends) & _is_first(items)
-    relevant = xp.maximum(ends - starts, 1)
-    discounts = 1 / xp.log2(xp.arange(items.shape[1]) + 2.0)
-    ideal = xp.sum(discounts * (xp.arange(items.shape[1]) < relevant[:, None]), 1)
-    each = Quality(hits.mean(1), hits.sum(1) / relevant, xp.sum(discounts * hits, 1) / ideal)
-    return jax.tree.map(lambda values: values.mean(where=ends > starts), each)
+    length = max(items.shape[1], lists.asked if isinstance(lists, TopN) else 0)
+    cutoffs = tuple(
+        checks.require_count(each, "k") for each in np.ravel(length if k is None else k)
+    )
+    if max(cutoffs) > length:
+        raise ValueError(f"k is {max(cutoffs)}, but the lists hold only {length} items")
+    items = items[:, : max(cutoffs)].astype(np.int32)
 
-
-def _group_size(count: int) -> int:
-    """The size at which a list of ten has about as many groups as members to choose from."""
-    return math.isqrt(count // 10) + 1
-
-
-@lru_cache(maxsize=16)
-def _shuffled(count: int) -> np.ndarray:
-    return np.random.default_rng(0).permutation(count).astype(np.int32)
+    scores = parallel.serve(
+        quality, (test.seen,), (items, users), _LISTS_AT_ONCE, host_rows=len(users), cutoffs=cutoffs
+    )
+    if not per_user:
+        scores = jax.tree.map(lambda each: each.astype(float).mean(0, where=each == each), scores)
+    covered = parallel.on_host(coverage, items, count=test.shape[1], cutoffs=cutoffs)
+    scores = scores.replace(coverage=covered)
+    return scores if np.ndim(k) else jax.tree.map(lambda each: each.T[0], scores)
 
 
 def _top_n(
-    item_vectors: Any,
+    item_vectors: ArrayTree,
     seen: Seen | None,
-    queries: Any,
-    users: Any,
-    candidates: Any,
+    queries: ArrayTree,
+    users: Array | None,
+    candidates: Array | None,
+    *,
     n: int,
-    score: Callable[[Any, Any], Any],
-) -> tuple[Any, Any]:
-    scores = score(queries, item_vectors)
-    xp = namespace(*jax.tree.leaves(queries))
-    count = scores.shape[1]
-    size = _group_size(count)
-    groups = count // size + 1  # so that there is a padding column
-    scores = xp.fmax(xp.asarray(scores), -np.inf)  # NaN loses
-    scores = xp.pad(scores, [(0, 0), (0, groups * size - count)], constant_values=-np.inf)
-    if candidates is not None:
-        places = (xp.arange(len(scores))[:, None], candidates)
-        scores = put(xp.full_like(scores, -np.inf), places, scores[places])
-    if seen is not None and len(seen.items):
-        scores = _hide(scores, seen, users)
-
-    # Maxima vectorise and selection does not. The best n lie in the n groups of highest maximum.
-    order = xp.asarray(_shuffled(groups))
-    best_groups = order[_best(scores.reshape(-1, size, groups).max(1)[:, order], min(n, groups))]
-    members = (best_groups[..., None] + groups * _shuffled(size)).reshape(-1, min(n, groups) * size)
-    columns = xp.take_along_axis(members, _best(xp.take_along_axis(scores, members, 1), n), 1)
-    scores = xp.take_along_axis(scores, columns, 1)
-    return xp.where(scores > -np.inf, columns, -1), scores
+    score: Score,
+) -> tuple[Array, Array]:
+    return best_items(score(queries, item_vectors), n, seen, users, candidates)
 
 
-def _best(scores: Any, n: int) -> Any:
-    """The columns of each row's `n` highest scores; the first among equals."""
-    if namespace(scores) is np:
-        return np.argsort(-scores, kind="stable")[:, :n]
-    return jax.lax.top_k(scores, n)[1]
+def _likeness(items: Array, tables: tuple[Array, Array]) -> Array:
+    queries, item_vectors = tables
+    scores = dot(jnp.take(queries, items, axis=0, mode="fill"), item_vectors)
+    return scores.at[jnp.arange(len(items)), items].set(-jnp.inf, mode="drop")
 
 
-def _hide(scores: Any, seen: Seen, users: Any) -> Any:
-    """`scores` with -inf at the places of each user's seen items, which go a few at a time."""
-    xp = namespace(scores)
-    (starts, ends), padding = seen.span(users), scores.shape[1] - 1
-
-    def hide(number: Any, scores: Any) -> Any:
-        positions = starts[:, None] + number * _SEEN_AT_ONCE + xp.arange(_SEEN_AT_ONCE)
-        columns = xp.minimum(seen.items.take(positions, mode="clip"), padding)
-        columns = xp.where(positions < ends[:, None], columns, padding)
-        return put(scores, (xp.arange(len(scores))[:, None], columns), -np.inf)
-
-    return loop(-(-(ends - starts).max(initial=0) // _SEEN_AT_ONCE), hide, scores)
-
-
-def _is_first(items: Any) -> Any:
-    """Whether each item of each list has not stood in it before."""
-    xp = namespace(items)
-    order = xp.argsort(items, axis=1, stable=True)
-    is_new = xp.diff(xp.take_along_axis(items, order, 1), axis=1, prepend=-2) != 0
-    return xp.take_along_axis(is_new, xp.argsort(order, axis=1), 1)
+def _candidates(candidates: ArrayLike | None, shape: tuple[int, ...], count: int) -> Array | None:
+    if candidates is None:
+        return None
+    given = checks.as_numbers(candidates, "candidates")
+    if given.ndim == 0 or given.shape[:-1] not in ((), shape):
+        raise ValueError(
+            f"candidates must have the shape (c,) or {shape} + (c,), not {given.shape}"
+        )
+    is_padding = given == -1
+    indices = checks.as_indices(given + is_padding, "candidates", count) - is_padding
+    broadcast = jnp.broadcast_to if isinstance(indices, jax.Array) else np.broadcast_to
+    return broadcast(indices, (*shape, given.shape[-1]))
 
 
-def _among(items: Any, ascending: Any, starts: Any, ends: Any) -> Any:
-    """Whether each of row j's items is in `ascending[starts[j] : ends[j]]`, by bisection."""
-    xp, steps = namespace(items), len(ascending).bit_length()
-
-    def advance(number: Any, last: Any) -> Any:
-        ahead = xp.minimum(last + (1 << (steps - 1 - number)), ends[:, None] - 1)
-        return xp.where(ascending[ahead] <= items, ahead, last).astype(last.dtype)
-
-    last = loop(steps, advance, xp.broadcast_to(starts[:, None], items.shape))
-    return (ascending.take(last, mode="clip") == items) & (ends > starts)[:, None]
+def _batch_size(item_vectors: ArrayTree, count: int) -> int:
+    """A CPU's scores should stay in cache, unless reading long item vectors costs more."""
+    tables = [leaf for leaf in jax.tree.leaves(item_vectors) if np.shape(leaf)[:1] == (count,)]
+    width = sum(map(np.size, tables)) // count
+    in_cache = max(2**20 // count, min(width // 2, 2**24 // count), 16)
+    return parallel.by_schedule(cpu=in_cache, accelerator=min(max(2**28 // count, 16), 2**14))
