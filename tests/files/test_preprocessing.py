@@ -49,6 +49,7 @@ def test_missing_values_can_stay_missing():
         ("host", [f"192.168.100.{100 + i}" for i in range(12)]),
         ("OrderDate", RANDOM.permutation(12) + 20240101),
         ("SHIPDATE", RANDOM.permutation(12) + 45000),
+        ("joined", RANDOM.permutation(12) + 45000),
         ("created_at", RANDOM.permutation(12) + 1.7e9),
         ("Label", np.arange(12) % 2),
         ("y", np.arange(12) % 2),

@@ -27,6 +27,9 @@ DATE_NAME = re.compile(  # a spreadsheet's dates are numbers
 _CODE_NAME = re.compile(
     r"(?i:(.*[\W_])?(no\.?|num|code|key|ref)|.*(number|nummer|nr\.?|#))|.*[a-z](No|Num|Code|Key)\.?"
 )
+_EVENT_NAME = re.compile(
+    r"(?i).*(joined|born|birthday|created|updated|modified|registered|signup|hired|shipped|since)"
+)
 _YEARS = range(1800, 2101)
 
 
@@ -43,7 +46,7 @@ def reason_to_leave_out(name: str, values: np.ndarray, names: Sequence[str]) -> 
     """
     if ID_NAME.fullmatch(name) or (_CODE_NAME.fullmatch(name) and _are_codes(values)):
         return "ids"
-    if DATE_NAME.fullmatch(name):
+    if DATE_NAME.fullmatch(name) or (_EVENT_NAME.fullmatch(name) and _are_days(values)):
         return "text or dates"
     is_outcome = name in ("y", "Y") and not {"x", "X"} & set(names)
     if LABEL_NAME.fullmatch(name) or (is_outcome and np.isin(_known(values), (-1, 0, 1)).all()):
@@ -57,6 +60,11 @@ def _are_codes(values: np.ndarray) -> bool:
     values = _known(values)
     is_large_or_distinct = (values >= 1000).all() or 10 <= len(np.unique(values)) == len(values)
     return bool((values % 1 == 0).all() and is_large_or_distinct)
+
+
+def _are_days(values: np.ndarray) -> bool:
+    """As a spreadsheet counts them, from 1927 to 2064."""
+    return bool((np.abs(_known(values) - 35_000) <= 25_000).all())
 
 
 def _count_the_rows(values: np.ndarray) -> bool:
