@@ -69,6 +69,13 @@ def test_restarts_are_the_same_however_they_run(algorithm, keep_all):
     assert done.loss == done.history["loss"][-1] == min(done.losses) < max(done.losses)
 
 
+def test_every_restarts_state_and_history_is_kept(algorithm):
+    done = uj.run(algorithm, KEY, TARGET, steps=30, restarts=5)
+    losses = ((done.states - TARGET) ** 2).sum(1)
+    np.testing.assert_allclose(done.histories["loss"][:, 29], losses, rtol=1e-4)
+    assert done.histories["loss"].shape == (5, 30)
+
+
 def test_until_stops_after_the_first_step_that_meets_it(algorithm):
     seen, progress = [], []
     watch = {"callback": lambda *a: seen.append(a), "progress": lambda *a: progress.append(a)}

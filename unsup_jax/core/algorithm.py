@@ -9,7 +9,7 @@ from jax.tree_util import Partial
 
 from unsup_jax.core.record import Record, static
 
-Stepping = Literal["compiled", "staged", "host"]
+Stepping = Literal["compiled", "one core", "staged", "host"]
 Info = dict[str, Any]
 """What a step reports: scalars by name, always with "loss"."""
 
@@ -24,7 +24,8 @@ class Algorithm(Record):
         loss: `(state, data) -> scalar`, which ranks restarts in place of the last step's loss.
         prepare: `data -> data`, what `run` checks or lays out once, before it compiles. The other
             functions take the data in either form.
-        stepping: "compiled" puts all steps in one program. A "staged" step is made of compiled
+        stepping: "compiled" puts all steps in one program. So does "one core", for operations too
+            small for XLA to split over a CPU's threads. A "staged" step is made of compiled
             stages, which an eager run on a CPU calls from Python so that they can use threads.
             A "host" step cannot be compiled, and is always called from Python.
 

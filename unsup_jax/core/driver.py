@@ -12,7 +12,7 @@ from unsup_jax import parallel
 from unsup_jax.core import checks
 from unsup_jax.core.algorithm import Algorithm, Info, as_pytree
 from unsup_jax.core.record import Record
-from unsup_jax.core.restarts import Count, Team, best_of
+from unsup_jax.core.restarts import Count, Team, best_of, stacked, used_part
 from unsup_jax.core.trials import Job, Log, Trial
 
 SEGMENTS = 20  # how often a run is watched, unless `every` says otherwise
@@ -37,6 +37,17 @@ class Run(Record, saved_as="core.driver.Run"):
         steps = steps if isinstance(steps, jax.Array) else np.int32(steps)
         trial = Trial(key, state, steps, {}, np.False_, None)
         return cls(None, state, {}, {}, steps, np.inf, np.full(1, np.inf), Team([trial], []))
+
+    @property
+    def states(self) -> Any:
+        """Every kept restart's state, stacked along a new first axis."""
+        return stacked([trial.state for trial in self.team.groups], self.team)
+
+    @property
+    def histories(self) -> Info:
+        """Every kept restart's history, (restarts, steps), if none stopped early."""
+        log = stacked(self.team.logs, self.team)
+        return log.infos if parallel.is_traced() else used_part(log).infos
 
     @property
     def metrics(self) -> Info:
@@ -92,7 +103,7 @@ def run(
     if start is not None and not isinstance(start, Run):
         raise ValueError(f"start must be what run returned, but is a {type(start).__name__}")
     if algorithm.prepare is not None:
-        data = algorithm.prepare(data)
+        data, algorithm = algorithm.prepare(data), algorithm.replace(prepare=None)
 
     traced = parallel.is_traced(algorithm, key, data, steps, start)
     streamed = any(isinstance(leaf, parallel.Rows) for leaf in jax.tree.leaves(data))
@@ -105,7 +116,7 @@ def run(
     staged = algorithm.stepping == "staged" and parallel.on_cpu() and not traced
     on_host, progress = staged or algorithm.stepping == "host", None if traced else progress
     if not (traced or on_host):
-        data = jax.device_put(data)
+        data = jax.tree.map(_placed, data)
 
     in_one_call = not (keep_all or watched or start or (progress and restarts == 1))
     stride = steps
@@ -147,6 +158,11 @@ def run(
 
 def _room(steps: int, traced: bool) -> int:
     return steps if traced else max(LEAST_ROOM, 1 << (steps - 1).bit_length())
+
+
+def _placed(leaf: Any) -> Any:
+    """A large array goes to the device once, and not with every call."""
+    return jax.device_put(leaf) if isinstance(leaf, np.ndarray) and leaf.size > 4096 else leaf
 
 
 def _finish(job: Job, trial: Trial, log: Log, losses: Any, team: Team) -> Run:

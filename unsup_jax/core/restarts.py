@@ -65,7 +65,8 @@ class Team(Record, saved_as="core.restarts.Team"):
         if on_host:
             done = [trials.advance_on_host(job, trial, count.value) for trial in self.groups]
         else:
-            program = _advance_alone if len(self.groups) == 1 else _advance_on_thread
+            alone = len(self.groups) == 1 and job.algorithm.stepping != "one core"
+            program = _advance_alone if alone else _advance_on_thread
             program = _advance_traced if parallel.is_traced() else program
             done = _spread(lambda group: program(job, group.replace(loss=None), count), self.groups)
         groups, logs = map(list, zip(*done, strict=True))
@@ -79,7 +80,7 @@ class Team(Record, saved_as="core.restarts.Team"):
         if np.ndim(first.steps):
             return *_least((first, self.logs[0])), first.loss
         if parallel.is_traced():
-            stack = jax.tree.map(lambda *each: jnp.stack(each), *self._pairs())
+            stack = stacked(self._pairs(), self)
             return *_least(stack), stack[0].loss
         losses = np.array([trial.loss for trial in self.groups])
         return *self._pairs()[losses.argmin()], losses
@@ -101,7 +102,8 @@ def best_of(
     progress: parallel.Progress | None,
 ) -> tuple[Trial, Log, Any]:
     """`Team.best` after `count` steps, with memory for only the restarts that are under way."""
-    if not on_host and (restarts == 1 or parallel.is_traced() or not parallel.on_cpu()):
+    fills_cores = restarts == 1 and job.algorithm.stepping != "one core"
+    if not on_host and (fills_cores or parallel.is_traced() or not parallel.on_cpu()):
         found = _best_of_all(job, key, count, restarts)
         if progress:
             jax.block_until_ready(found)
@@ -201,18 +203,26 @@ def _all_stopped(job: Job, group: Trial) -> bool:
 
 
 def _joined(before: Log, after: Log) -> Log:
-    """Two logs end to end. An eager run drops the room that no restart used."""
+    """Two logs end to end."""
     axis = np.ndim(after.ran) - 1
     if parallel.is_traced():
         return jax.tree.map(lambda *both: jnp.concatenate(both, axis), before, after)
-
-    def used(log: Log) -> Log:
-        rows = np.flatnonzero(np.atleast_2d(log.ran).any(0))
-        return jax.tree.map(lambda leaf: np.take(np.asarray(leaf), rows, axis), log)
-
     if not before.infos:  # stepped on the host, for no steps
         return after
-    return jax.tree.map(lambda *both: np.concatenate(both, axis), used(before), used(after))
+    return jax.tree.map(lambda *both: np.concatenate(both, axis), *map(used_part, (before, after)))
+
+
+def used_part(log: Log) -> Log:
+    """A log on the host, without the room that no restart used."""
+    steps, axis = np.flatnonzero(np.atleast_2d(log.ran).any(0)), np.ndim(log.ran) - 1
+    return jax.tree.map(lambda leaf: np.take(np.asarray(leaf), steps, axis), log)
+
+
+def stacked(parts: list[Any], team: Team) -> Any:
+    """A pytree for each of the team's groups as one, with a first axis of restarts."""
+    if np.ndim(team.groups[0].steps):
+        return parts[0]
+    return jax.tree.map(lambda *each: (jnp if parallel.is_traced() else np).stack(each), *parts)
 
 
 def _spread(function: Callable[[Any], Any], items: Any) -> list[Any]:

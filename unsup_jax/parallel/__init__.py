@@ -5,10 +5,10 @@ from unsup_jax.parallel.chunks import fold_chunks, map_chunks, sum_chunks
 from unsup_jax.parallel.cores import Progress, core_count, jit_for_threads, map_shards, map_threads
 from unsup_jax.parallel.devices import device_memory, split_over_devices, to_devices
 from unsup_jax.parallel.host import on_host
-from unsup_jax.parallel.inputs import as_matrix, as_numbers, host_generator, is_traced
+from unsup_jax.parallel.inputs import as_matrix, as_numbers, host_generator, is_sparse, is_traced
 from unsup_jax.parallel.processes import connect, failing_together, gather, share, total
 from unsup_jax.parallel.rows import Rows, as_rows, needs_blocks
-from unsup_jax.parallel.runs import in_turn, largest_array, linalg, map_runs, width
+from unsup_jax.parallel.runs import if_needed, in_turn, largest_array, linalg, map_runs, width
 from unsup_jax.parallel.schedules import by_schedule, has_float64, on_cpu, schedule
 from unsup_jax.parallel.serving import serve
 
@@ -28,7 +28,9 @@ __all__ = [
     "gather",
     "has_float64",
     "host_generator",
+    "if_needed",
     "in_turn",
+    "is_sparse",
     "is_traced",
     "jit_for_threads",
     "largest_array",

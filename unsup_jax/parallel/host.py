@@ -89,7 +89,10 @@ def _twin(equation: Any) -> Program:
     name, params = equation.primitive.name, equation.params
     if name in ("jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "custom_vmap_call"):
         return _translate(params.get("jaxpr") or params.get("call_jaxpr") or params["call"])
-    if name == "cond" and "branches_platforms" not in params:
+    if name == "cond" and "branches_platforms" in params:
+        branch = _translate(params["branches"][-1])  # the default of `lax.platform_dependent`
+        return lambda index, *operands: branch(*operands)
+    if name == "cond":
         branches = [_translate(branch) for branch in params["branches"]]
         return lambda index, *operands: branches[index](*operands)
     if name == "while":

@@ -18,10 +18,17 @@ def is_traced(*trees: Any) -> bool:
     )
 
 
+def is_sparse(values: Any) -> bool:
+    """Whether `values` is one of SciPy's or JAX's sparse matrices. It imports neither."""
+    return hasattr(type(values), "todense")
+
+
 def as_numbers(values: Any, name: str) -> Any:
     """`values` as a real array. Tracers pass through; all else becomes NumPy, without narrowing."""
     if isinstance(values, jax.core.Tracer):
         return values
+    if is_sparse(values):  # NumPy would fetch a BCOO matrix's entries one by one
+        raise ValueError(f"{name} must be a dense array of numbers, not a {type(values).__name__}")
     try:
         array = np.asarray(values)
         if array.dtype.kind not in "biufc":

@@ -12,6 +12,7 @@ from numpy.lib.stride_tricks import as_strided
 _SAME_NAMES = ["abs", "add", "ceil", "cos", "exp", "expm1", "floor", "log", "log1p", "sign", "sin"]
 _SAME_NAMES += ["sqrt", "square", "tanh"]
 _ELEMENTWISE: dict[str, Callable[..., Any]] = {name: getattr(np, name) for name in _SAME_NAMES} | {
+    "asinh": np.arcsinh,
     "sub": np.subtract,
     "mul": np.multiply,
     "neg": np.negative,
@@ -115,6 +116,10 @@ def _gather(
     **_: Any,
 ) -> ndarray:
     offsets, collapsed, indexed, batch, indices_batch = dimension_numbers
+    whole_rows = indexed == collapsed == (0,) and slice_sizes[1:] == a.shape[1:] and not batch
+    if whole_rows and mode != lax.GatherScatterMode.FILL_OR_DROP:
+        found = a.take(indices[..., 0], 0, mode="clip")
+        return np.moveaxis(found, range(indices.ndim - 1, np.ndim(found)), offsets)
     view, places, inside = _windows(a, indices, slice_sizes, indexed, batch, indices_batch)
     # `take` is several times as fast as indexing, but copies a strided table first.
     by_rows = len(places) == 1 and view.flags.c_contiguous
@@ -147,6 +152,36 @@ def _scatter(combine: Callable[[ndarray, Any, ndarray], Any]) -> Callable[..., n
         return a
 
     return scatter
+
+
+def _scatter_add(a: ndarray, indices: ndarray, updates: ndarray, **params: Any) -> ndarray:
+    flat = a.ndim == updates.ndim == indices.ndim - 1 == 1 and a.dtype.kind == "f"
+    if flat and params["mode"] == lax.GatherScatterMode.PROMISE_IN_BOUNDS:
+        return a + np.bincount(indices[:, 0], updates, len(a))
+    return _scatter(np.add.at)(a, indices, updates, **params)
+
+
+def _or_nan(function: Callable[[ndarray], Any]) -> Callable[..., Any]:
+    """Where NumPy refuses a matrix, XLA gives NaN."""
+
+    def factorise(a: ndarray, **_: Any) -> Any:
+        try:
+            return function(a)
+        except np.linalg.LinAlgError:
+            found = function(np.broadcast_to(np.eye(a.shape[-1]), a.shape))
+            return [part * np.nan for part in found] if type(found) is tuple else found * np.nan
+
+    return factorise
+
+
+def _triangular_solve(
+    a: ndarray, b: ndarray, *, left_side: bool, lower: bool, transpose_a: bool, **params: Any
+) -> ndarray:
+    a = np.tril(a) if lower else np.triu(a)
+    if params["unit_diagonal"]:
+        a = np.where(np.eye(a.shape[-1], dtype=bool), 1, a)
+    solve = _or_nan(lambda a: np.linalg.solve(a, b if left_side else b.mT))
+    return solve(a.mT if transpose_a else a) if left_side else solve(a if transpose_a else a.mT).mT
 
 
 def _sort(*arrays: ndarray, dimension: int, num_keys: int, **_: Any) -> list[ndarray]:
@@ -199,9 +234,14 @@ TWINS: dict[str, Callable[..., Any]] = {
     "dot_general": _dot,
     "gather": _gather,
     "scatter": _scatter(ndarray.__setitem__),
-    "scatter-add": _scatter(np.add.at),
+    "scatter-add": _scatter_add,
     "scatter-min": _scatter(np.minimum.at),
     "scatter-max": _scatter(np.maximum.at),
+    "cholesky": _or_nan(np.linalg.cholesky),
+    "eigh": _or_nan(lambda a: tuple(np.linalg.eigh(a))[::-1]),
+    "triangular_solve": _triangular_solve,
+    "platform_index": lambda **_: 0,
+    "optimization_barrier": lambda *a: a,
     "sort": _sort,
     "top_k": _top_k,
 }

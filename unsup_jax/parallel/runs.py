@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.extend.core import Jaxpr, jaxprs_in_params
 
+from unsup_jax.parallel.inputs import is_traced
 from unsup_jax.parallel.schedules import on_cpu
 
 Result = TypeVar("Result")
@@ -49,6 +50,16 @@ def map_runs(
 def in_turn(function: Callable[..., Result]) -> Callable[..., Result]:
     """`function`, of which a CPU computes one at a time even under `vmap`. It has no gradient."""
     return _one_at_a_time(function) if on_cpu() else function
+
+
+def if_needed(needed: Any, change: Callable[[Result], Result], value: Result) -> Result:
+    """`change(value)`, which must change nothing unless it is `needed`.
+
+    A CPU skips it then. An accelerator would lose more by waiting for the host to decide.
+    """
+    if not is_traced(needed):
+        return change(value) if needed else value
+    return jax.lax.cond(needed, change, lambda value: value, value) if on_cpu() else change(value)
 
 
 def linalg(function: Callable[..., Result], *matrices: Array) -> Result:
