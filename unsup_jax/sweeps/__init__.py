@@ -1,7 +1,15 @@
 """Running a function over settings and seeds, and judging the results."""
 
-from unsup_jax.sweeps.results import Best, Sweep
+from unsup_jax.sweeps.results import Best, SavedSweep, Sweep
 from unsup_jax.sweeps.runner import sweep
-from unsup_jax.sweeps.statistics import bootstrap_interval, interquartile_mean
+from unsup_jax.sweeps.statistics import Comparison, bootstrap_interval, interquartile_mean
 
-__all__ = ["Best", "Sweep", "bootstrap_interval", "interquartile_mean", "sweep"]
+__all__ = [
+    "Best",
+    "Comparison",
+    "SavedSweep",
+    "Sweep",
+    "bootstrap_interval",
+    "interquartile_mean",
+    "sweep",
+]

@@ -1,7 +1,8 @@
-"""Runs that are executed alike: by one compiled program, or by plain calls."""
+"""Runs that are executed alike: by one compiled program, or by eager calls."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -12,21 +13,29 @@ from unsup_jax.sweeps.outcomes import Outcome, judge, raised, read_scalars
 from unsup_jax.sweeps.programs import Program, known
 from unsup_jax.sweeps.space import Space
 
+HOST = np.ndarray | np.generic | int | float
+
 
 @dataclass(frozen=True)
 class Job:
-    """What to run. Run number `setting * seeds + seed` gets the key `fold_in(key, seed)`."""
+    """What to run. Runs are numbered by setting, and within a setting by the seed's place."""
 
     function: Callable[..., Any]
     key: jax.Array
     space: Space
-    seeds: int
+    seeds: Sequence[int]
+    static: Collection[str] = ()
 
     def runs(self, settings: Iterable[int]) -> list[int]:
-        return [setting * self.seeds + seed for setting in settings for seed in range(self.seeds)]
+        count = len(self.seeds)
+        return [setting * count + place for setting in settings for place in range(count)]
+
+    def setting_and_seed(self, run: int) -> tuple[int, int]:
+        setting, place = divmod(run, len(self.seeds))
+        return setting, self.seeds[place]
 
 
-class PlainGroup:
+class EagerGroup:
     """Runs that are ordinary calls. `why` is what kept them from compiling."""
 
     size = 1
@@ -36,20 +45,28 @@ class PlainGroup:
         self.job, self.runs, self.why = job, job.runs(settings), why
 
     def execute(self, runs: Sequence[int]) -> list[Outcome]:
-        setting, seed = divmod(runs[0], self.job.seeds)
+        setting, seed = self.job.setting_and_seed(runs[0])
         key = jax.random.fold_in(self.job.key, seed)
         try:
             output = self.job.function(key, **self.job.space.options(setting))
-            return [judge(output, read_scalars(output))]
+            scalars = {name: np.asarray(x).item() for name, x in read_scalars(output).items()}
         except Exception as error:
             return [raised(error)]
+        return [judge(lambda: output, scalars)]
+
+    def arrays(self, outcome: Outcome) -> list[np.ndarray]:
+        """What a checkpoint keeps of an output: nothing, since it may be any object."""
+        return []
+
+    def restored(self, metrics: dict[str, float], failure: str | None, _: object) -> Outcome:
+        return Outcome(metrics, failure)
 
     def identity(self) -> list[Any]:
         """All that decides the results and is the same for each run."""
         return [self.job.function, self.job.space.fixed, self.job.key]
 
     def run_identity(self, run: int) -> list[Any]:
-        setting, seed = divmod(run, self.job.seeds)
+        setting, seed = self.job.setting_and_seed(run)
         return [self.job.space.varied(setting), seed]
 
 
@@ -64,15 +81,15 @@ class CompiledGroup:
         rows = [jax.tree.leaves({name: each[name] for name in traced}) for each in varied]
         columns = enumerate(map(np.array, zip(*rows, strict=True)))
         differing = {leaf: column for leaf, column in columns if (column != column[0]).any()}
-        seeds = np.tile(np.arange(job.seeds), len(settings))
-        inputs = [seeds, *(column.repeat(job.seeds, axis=0) for column in differing.values())]
+        seeds = np.tile(np.array(job.seeds, np.uint32), len(settings))
+        inputs = [seeds, *(column.repeat(len(job.seeds), 0) for column in differing.values())]
         self._inputs = [each.astype(jax.dtypes.canonicalize_dtype(each.dtype)) for each in inputs]
 
         self._trace(job.space.options(settings[0]), traced, list(differing))
         self.width = self.program.width(len(self.runs))
         self.size = self.width * jax.local_device_count()
         self.is_thread_safe = self.program.is_thread_safe
-        batches = len(job.space.choices) * job.seeds / self.size
+        batches = len(job.space.choices) * len(job.seeds) / self.size
         self._fills_cores = self.is_thread_safe and batches >= parallel.core_count()
 
     def _trace(self, options: dict[str, Any], traced: Collection[str], changing: list[int]) -> None:
@@ -81,19 +98,21 @@ class CompiledGroup:
             function = function.__wrapped__  # type: ignore[attr-defined]
         leaves, tree = jax.tree.flatten({name: options[name] for name in traced})
 
-        def run(key: jax.Array, seed: jax.Array, *values: jax.Array) -> tuple[Any, list[Any]]:
+        def run(key: jax.Array, seed: jax.Array, *values: jax.Array) -> list[jax.Array]:
             filled = dict(enumerate(leaves)) | dict(zip(changing, values, strict=True))
             setting = options | jax.tree.unflatten(tree, filled.values())
             output = function(jax.random.fold_in(key, seed), **setting)
             scalars = read_scalars(output)
-            self._names = list(scalars)
-            return output, list(scalars.values())
+            parts, self._output_tree = jax.tree.flatten(output)
+            self._names, parts = list(scalars), [*parts, *scalars.values()]
+            # What is known already goes round the program, which would round it to float32.
+            self._known = {i: np.array(x)[()] for i, x in enumerate(parts) if isinstance(x, HOST)}
+            self._computed = [i for i in range(len(parts)) if i not in self._known]
+            return [parts[i] for i in self._computed]
 
-        examples = [each[0] for each in self._inputs]
-        closed, (shapes, _) = jax.make_jaxpr(run, return_shape=True)(self.job.key, *examples)
+        closed = jax.make_jaxpr(run)(self.job.key, *(each[0] for each in self._inputs))
         self.program, self.constants = known(Program(closed)), list(closed.consts)
-        outputs, self.output_tree = jax.tree.flatten(shapes)
-        self.output_bytes = len(self.runs) * sum(out.size * out.dtype.itemsize for out in outputs)
+        self.output_bytes = len(self.runs) * self.program.output_bytes
 
     def execute(self, runs: Sequence[int]) -> list[Outcome]:
         places = [self._places[run] for run in runs]
@@ -104,21 +123,39 @@ class CompiledGroup:
             results = jax.device_get(compiled(inputs, self.constants, self.job.key))
         except Exception as error:
             return [raised(error)] * len(runs)
-        leaves = len(results) - len(self._names)
+        batch = dict(zip(self._computed, results, strict=True))
+        columns = {
+            name: batch[i].tolist() if i in batch else [self._known[i].item()] * len(runs)
+            for i, name in enumerate(self._names, self._output_tree.num_leaves)
+        }
 
-        def outcome(lane: int) -> Outcome:
-            values = [result[lane] for result in results]
-            output = jax.tree.unflatten(self.output_tree, values[:leaves])
-            return judge(output, dict(zip(self._names, values[leaves:], strict=True)))
+        def output(lane: int) -> Any:
+            return self._assemble([result[lane] for result in results])
 
-        return [outcome(lane) for lane in range(len(runs))]
+        return [
+            judge(partial(output, lane), {name: column[lane] for name, column in columns.items()})
+            for lane in range(len(runs))
+        ]
+
+    def _assemble(self, arrays: list[np.ndarray]) -> Any:
+        leaves = self._known | dict(zip(self._computed, arrays, strict=False))
+        return self._output_tree.unflatten(map(leaves.get, range(self._output_tree.num_leaves)))
+
+    def arrays(self, outcome: Outcome) -> list[np.ndarray]:
+        """What a checkpoint keeps of an output."""
+        leaves = jax.tree.leaves(outcome.output and outcome.output())
+        return [leaf for i, leaf in enumerate(leaves) if i not in self._known]
+
+    def restored(self, metrics: dict[str, float], failure: str | None, arrays: list) -> Outcome:
+        return Outcome(metrics, failure, partial(self._assemble, arrays))
 
     def identity(self) -> list[Any]:
         """All that decides the results and is the same for each run."""
-        return [self.program.text, *self._names, *self.constants, self.job.key]
+        code = self.program.text, self.program.callbacks
+        return [code, self._names, self._known, self.constants, self.job.key]
 
     def run_identity(self, run: int) -> list[Any]:
         return [each[self._places[run]] for each in self._inputs]
 
 
-Group = PlainGroup | CompiledGroup
+Group = EagerGroup | CompiledGroup

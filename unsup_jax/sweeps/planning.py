@@ -1,7 +1,7 @@
 """Sorting the runs of a sweep into as few groups, and so compilations, as its function allows."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import jax
@@ -9,14 +9,14 @@ import numpy as np
 
 from unsup_jax import parallel
 from unsup_jax.core import checks
-from unsup_jax.sweeps.groups import CompiledGroup, Group, Job, PlainGroup
+from unsup_jax.sweeps.groups import CompiledGroup, Group, Job, EagerGroup
 from unsup_jax.sweeps.outcomes import describe
 
 
-def plan(job: Job, static: Collection[str]) -> list[Group]:
+def plan(job: Job) -> list[Group]:
     traceable = [name for name, axis in job.space.axes.items() if _can_be_traced(axis)]
     settings = range(len(job.space.choices))
-    groups = _split(job, settings, [name for name in traceable if name not in static])
+    groups = _split(job, settings, [name for name in traceable if name not in job.static])
     compiled = [group for group in groups if isinstance(group, CompiledGroup)]
     needed = sum(group.output_bytes for group in compiled)
     if needed > 2**28:
@@ -54,7 +54,7 @@ def _split(job: Job, settings: Iterable[int], traced: list[str]) -> list[Group]:
             if fractional != traced:
                 groups += _split(job, members, fractional)
             else:
-                groups.append(PlainGroup(job, members, describe(error)))
+                groups.append(EagerGroup(job, members, describe(error)))
     return groups
 
 
@@ -64,14 +64,36 @@ def _first_place(axis: list[Any], place: int) -> int:
 
 
 def _can_be_traced(axis: list[Any]) -> bool:
-    """Whether the values are numbers, or pytrees of them, of one shape. A tuple is a shape."""
+    """Whether the values are numbers, or pytrees of them, of one shape. A tuple is a shape.
+
+    Values that tracing would spoil, such as float64 data, reach the function as they are.
+    """
 
     def outline(value: Any) -> Any:
         leaves, tree = jax.tree.flatten(value, is_leaf=lambda part: type(part) in (tuple, list))
         return tree, [np.shape(leaf) if _is_number(leaf) else id(leaf) for leaf in leaves]
 
     first = outline(axis[0])
-    return all(outline(value) == first for value in axis)
+    return all(outline(value) == first for value in axis) and all(map(_keeps, _differing(axis)))
+
+
+def _differing(axis: list[Any]) -> list[np.ndarray]:
+    """The values of each leaf that is not the same all along an axis."""
+    leaves = zip(*map(jax.tree.leaves, axis), strict=True)
+    columns = [np.array(each) for each in leaves if any(leaf is not each[0] for leaf in each)]
+    return [column for column in columns if (column != column[0]).any()]
+
+
+def _keeps(column: np.ndarray) -> bool:
+    """Whether JAX's precision holds these values: data exactly, and settings well apart."""
+    with np.errstate(all="ignore"):
+        narrow = column.astype(jax.dtypes.canonicalize_dtype(column.dtype))
+        if column.ndim > 1 or column.dtype.kind != "f":
+            return np.array_equal(narrow, column, equal_nan=True)
+        finite = np.isfinite(column)
+        values, errors = column[finite], abs(narrow - column)[finite]
+        spread = np.ptp(values) if len(values) > 1 else np.inf
+        return bool((errors <= np.minimum(1e-6 * abs(values), 1e-3 * spread)).all())
 
 
 def _is_number(leaf: Any) -> bool:
@@ -82,5 +104,4 @@ def _is_number(leaf: Any) -> bool:
 
 def _is_fractional(axis: list[Any]) -> bool:
     """Whether everything that differs between the values is a float."""
-    columns = map(np.array, zip(*map(jax.tree.leaves, axis), strict=True))
-    return all(column.dtype.kind == "f" or (column == column[0]).all() for column in columns)
+    return all(column.dtype.kind == "f" for column in _differing(axis))

@@ -55,6 +55,7 @@ class Program:
         self.structure = _structure(self.jaxpr)
         shapes = [jax.ShapeDtypeStruct(each.aval.shape, each.aval.dtype) for each in variables]  # type: ignore[attr-defined]
         self.arguments = shapes[key + 1 :], shapes[:key], shapes[key]
+        self.output_bytes = sum(out.size * out.dtype.itemsize for out in traced.out_avals)  # type: ignore[attr-defined]
         self.batched = lru_cache(self._batched)
 
     def __hash__(self) -> int:
@@ -88,6 +89,12 @@ class Program:
     def text(self) -> str:
         """The code in a form that is the same in any process."""
         return jax.jit(self.run).lower(*self.arguments).as_text()
+
+    @property
+    def callbacks(self) -> list[object]:
+        """The Python functions whose results the program uses. Its text only numbers them."""
+        equations = (equation for equation, _ in _equations(self.jaxpr) if equation.outvars)
+        return [each.params["callback"] for each in equations if "callback" in each.params]
 
     @cached_property
     def is_thread_safe(self) -> bool:

@@ -1,31 +1,42 @@
-"""What a sweep returns: a table of runs, summaries over seeds, and the best setting."""
+"""What a sweep returns: a table of runs, statistics over seeds, and the best setting."""
 
 import dataclasses
 import json
-import platform
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-import jax
 import numpy as np
 
-import unsup_jax as uj
+from unsup_jax import io
 from unsup_jax.core import checks
-from unsup_jax.sweeps.groups import Group, Job
-from unsup_jax.sweeps.outcomes import ELSEWHERE, Outcome
-from unsup_jax.sweeps.statistics import STATISTICS, bootstrap_interval
+from unsup_jax.core.record import Record
+from unsup_jax.sweeps import statistics, tables
+from unsup_jax.sweeps.descriptions import as_data, labels
+from unsup_jax.sweeps.groups import Group
+from unsup_jax.sweeps.outcomes import Outcome, look_up
+from unsup_jax.sweeps.space import Space
+from unsup_jax.sweeps.statistics import STATISTICS, Comparison
+from unsup_jax.sweeps.tables import Frame
 
 if TYPE_CHECKING:
-    import polars as pl
+    import pandas as pd
 
 OWN_COLUMNS = ("run", "setting", "seed", "failed", "failure")
-LONGEST_LABEL = 1000
+
+Direction = Literal["min", "max"]
+StatisticName = Literal["mean", "iqm"]
+Setting = int | Mapping[str, Any]
+"""A setting's number, or the values on as many axes as it takes to tell it from the others."""
+Curve = str | Callable[[Any], Any]
+"""A dotted path into a run's output, such as "history.loss", or a function of that output."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Best:
+    """The winner of a sweep."""
+
     setting: dict[str, Any]  # the value on each axis
     score: float  # the metric over that setting's seeds
     run: int  # its best seed's row in the table
@@ -40,9 +51,16 @@ class Best:
 class Sweep:
     """The runs of one sweep, in the order of the grid, with a setting's seeds side by side."""
 
-    def __init__(self, job: Job, groups: list[Group], outcomes: list[Outcome]) -> None:
-        self._job, self._groups, self._outcomes = job, groups, outcomes
-        self.axes = tuple(job.space.axes)
+    def __init__(
+        self,
+        space: Space,
+        seeds: Sequence[int],
+        outcomes: list[Outcome],
+        describe: Callable[[], dict[str, Any]],
+        groups: Sequence[Group] = (),
+    ) -> None:
+        self._space, self._outcomes, self._describe, self._groups = space, outcomes, describe, groups
+        self.axes, self.seeds = tuple(space.axes), tuple(seeds)
         self.metrics = tuple({name: None for outcome in outcomes for name in outcome.metrics})
 
     def __len__(self) -> int:
@@ -52,139 +70,214 @@ class Sweep:
         return repr(self.table)
 
     @cached_property
-    def table(self) -> "pl.DataFrame":
-        """One row a run: its setting, seed and metrics, and whether and why it failed."""
-        import polars as pl
+    def provenance(self) -> dict[str, Any]:
+        """What it takes to repeat the sweep, in JSON's types."""
+        return self._describe()
 
+    @cached_property
+    def settings(self) -> Frame:
+        """One row a setting: its number, and its value on each axis."""
+        choices, values = self._space.choices, self.provenance["axes"]
+        columns = {name: [values[name][choice[name]] for choice in choices] for name in self.axes}
+        return Frame({"setting": range(len(choices)), **columns}, strict=False)
+
+    @cached_property
+    def table(self) -> Frame:
+        """One row a run: its setting, seed and metrics, and whether and why it failed."""
         runs = np.arange(len(self))
-        settings, seeds = np.divmod(runs, self._job.seeds)
+        settings, places = np.divmod(runs, len(self.seeds))
         metrics = {
             f"{name}_result" if name in (*OWN_COLUMNS, *self.axes) else name: [
                 outcome.metrics.get(name) for outcome in self._outcomes
             ]
             for name in self.metrics
         }
-        failures = pl.Series([outcome.failure for outcome in self._outcomes], dtype=pl.String)
-        columns = {"run": runs, **self._settings[settings].to_dict(), "seed": seeds, **metrics}
-        columns |= {"failed": failures.is_not_null(), "failure": failures}
-        return pl.DataFrame(columns, strict=False)
+        failures = [outcome.trouble for outcome in self._outcomes]
+        columns = {"run": runs, **self.settings[settings].to_dict()}
+        columns |= {"seed": np.take(self.seeds, places), **metrics}
+        columns |= {"failed": list(map(bool, failures)), "failure": failures}
+        return Frame(columns, strict=False, schema_overrides={"failure": str})
 
-    def to_pandas(self) -> Any:
+    def to_pandas(self) -> "pd.DataFrame":
+        """The table, for pandas."""
         import pandas as pd
 
         return pd.DataFrame(self.table.to_dict(as_series=False))
 
     def output(self, run: int) -> Any:
-        """What the function returned in a run; None if it raised.
+        """What the function returned in the table's row `run`; None if it raised.
 
         An output that is with another process, or that a checkpoint lacks, is computed again.
         """
         run = range(len(self))[run]
-        if self._outcomes[run].output is ELSEWHERE:
-            group = next(group for group in self._groups if run in group.runs)
-            (self._outcomes[run],) = group.execute([run])
-        return self._outcomes[run].output
+        if kept := self._outcomes[run].output:
+            return kept()
+        group = next(group for group in self._groups if run in group.runs)
+        (self._outcomes[run],) = group.execute([run])
+        return self.output(run)
 
     @property
     def outputs(self) -> list[Any]:
+        """What the function returned in each run."""
         return [self.output(run) for run in range(len(self))]
 
     def scores(self, metric: str) -> np.ndarray:
-        """A metric as settings × seeds, with NaN for each run that failed."""
+        """A metric as (settings, seeds), with NaN where a run failed or the value is not finite."""
         if metric not in self.metrics:
             raise ValueError(f"there is no metric {metric!r}; the runs gave {list(self.metrics)}")
         values = [np.nan if o.failure else o.metrics.get(metric, np.nan) for o in self._outcomes]
-        return np.array(values, np.float64).reshape(-1, self._job.seeds)
+        return _finite(np.array(values, np.float64)).reshape(-1, len(self.seeds))
 
-    def summary(self, metric: str, confidence: float = 0.95) -> "pl.DataFrame":
-        """One row a setting: the mean and interquartile mean of its good runs, with intervals."""
-        import polars as pl
+    def curves(self, curve: Curve) -> np.ndarray:
+        """A curve as (settings, seeds, points), with NaN for failed runs and past a curve's end."""
+        read = curve if callable(curve) else lambda output: look_up(output, curve)
+        good = [run for run, outcome in enumerate(self._outcomes) if not outcome.failure]
+        rows = {run: np.asarray(read(self.output(run)), np.float64) for run in good}
+        if shapes := [row.shape for row in rows.values() if row.ndim != 1]:
+            raise ValueError(f"a curve must be one row of numbers, but has shape {shapes[0]}")
+        table = np.full((len(self), max(map(len, rows.values()), default=1)), np.nan)
+        for run, row in rows.items():
+            table[run, : len(row)] = row
+        return _finite(table).reshape(-1, len(self.seeds), table.shape[1])
 
-        checks.require_between(confidence, "confidence", 0, 1)
-        rows = []
-        for scores in self.scores(metric):
-            good = scores[~np.isnan(scores)]
-            row: dict[str, float] = {"runs": len(scores), "failed": len(scores) - len(good)}
-            for name, statistic in STATISTICS.items():
-                row[name] = float(statistic(good)) if len(good) else np.nan
-                low, high = bootstrap_interval(good, statistic, confidence)
-                row |= {f"{name}_low": low, f"{name}_high": high}
-            rows.append(row)
-        summary = pl.DataFrame(rows).fill_nan(None)
-        clashing = {name: f"{name}_option" for name in self.axes if name in summary.columns}
-        return self._settings.rename(clashing).hstack(summary)
+    def summary(self, metric: str | Sequence[str] | None = None, confidence: float = 0.95) -> Frame:
+        """The mean and the interquartile mean over each setting's good runs, with intervals.
 
-    def best(
+        Args:
+            metric: A metric, several, or None for all.
+            confidence: Of the intervals.
+
+        Returns:
+            One row a setting. For several metrics, one row for each, named in the column `metric`.
+        """
+        if isinstance(metric, str):
+            return self._summarised(self.scores(metric)[..., None], confidence)
+        names = list(metric or self.metrics)
+        scores = np.stack([self.scores(name) for name in names], axis=-1)
+        return self._summarised(scores, confidence, metric=names)
+
+    def curve_summary(self, curve: Curve, confidence: float = 0.95) -> Frame:
+        """As `summary`, with one row for each setting and `point` of a curve."""
+        curves = self.curves(curve)
+        return self._summarised(curves, confidence, point=list(range(curves.shape[-1])))
+
+    def best(self, metric: str, direction: Direction, statistic: StatisticName = "mean") -> Best:
+        """The setting whose seeds score best, among those with the fewest failed runs.
+
+        Args:
+            metric: What to rank by.
+            direction: "min" or "max", whichever is better.
+            statistic: How a setting's seeds are combined: "mean" or "iqm".
+
+        Returns:
+            The setting, its score, and its best seed's run and output.
+        """
+        order, scores = self.ranking(metric, direction, statistic)
+        setting = int(order[0])
+        if np.isnan(scores[setting]):
+            raise ValueError(f"every run failed; the first: {self._outcomes[0].trouble}")
+        place = np.nanargmax(_sign(direction) * self.scores(metric)[setting])
+        run = setting * len(self.seeds) + int(place)
+        return Best(self._space.varied(setting), float(scores[setting]), run, self)
+
+    def ranking(
+        self, metric: str, direction: Direction, statistic: StatisticName = "mean"
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The settings' numbers from the best down, as `best` judges, and each setting's score."""
+        checks.require_choice(statistic, "statistic", STATISTICS)
+        sign, ordered = _sign(direction), np.sort(self.scores(metric))  # NaN sorts last
+        counts, scores = (~np.isnan(ordered)).sum(axis=1), np.full(len(ordered), np.nan)
+        for count in set(counts) - {0}:
+            scores[counts == count] = STATISTICS[statistic](ordered[counts == count, :count], -1)
+        return np.lexsort((-sign * scores, -counts)), scores
+
+    def compare(
         self,
         metric: str,
-        direction: Literal["min", "max"],
-        statistic: Literal["mean", "iqm"] = "mean",
-    ) -> Best:
-        """The setting whose seeds score best, among those with the fewest failed runs."""
-        checks.require_choice(direction, "direction", ("min", "max"))
-        checks.require_choice(statistic, "statistic", STATISTICS)
-        sign = 1 if direction == "min" else -1
-        losses = sign * self.scores(metric)
-        failures = np.isnan(losses).sum(axis=1)
-        if failures.min() == self._job.seeds:
-            raise ValueError(f"every run failed; the first: {self._outcomes[0].failure}")
-        candidates = np.flatnonzero(failures == failures.min())
-        good = np.sort(losses[candidates])[:, : self._job.seeds - failures.min()]  # NaN sorts last
-        overall = STATISTICS[statistic](good, axis=-1)
-        setting = int(candidates[overall.argmin()])
-        run = setting * self._job.seeds + int(np.nanargmin(losses[setting]))
-        return Best(self._job.space.varied(setting), sign * float(overall.min()), run, self)
+        first: Setting,
+        second: Setting,
+        direction: Direction,
+        confidence: float = 0.95,
+    ) -> Comparison:
+        """Compare two settings seed by seed.
 
-    @cached_property
-    def provenance(self) -> dict[str, Any]:
-        """What it takes to repeat the sweep, in JSON's types."""
-        job = self._job
-        packages = {name: version(name) for name in ("jax", "jaxlib", "numpy", "flax", "optax")}
-        return {
-            "function": getattr(job.function, "__qualname__", type(job.function).__name__),
-            "key": np.asarray(jax.random.key_data(job.key)).tolist(),
-            "seeds": job.seeds,
-            "axes": {name: _labels(values) for name, values in job.space.axes.items()},
-            "fixed": {name: _labels([value])[0] for name, value in job.space.fixed.items()},
-            "versions": {"unsup_jax": uj.__version__, "python": platform.python_version()}
-            | packages,
-            "device": jax.local_devices()[0].device_kind,
-            "devices": jax.device_count(),
-            "processes": jax.process_count(),
-            "float": np.dtype(jax.dtypes.canonicalize_dtype(float)).name,
-        }
+        Args:
+            metric: What to compare.
+            first: A setting's number, or its values, such as `{"rate": 0.1}`.
+            second: Another.
+            direction: "min" or "max", whichever is better.
+            confidence: Of the intervals.
+
+        Returns:
+            The mean difference, and the probability that `first` improves on `second`.
+        """
+        both = self.scores(metric)[[self._space.find(first), self._space.find(second)]]
+        both = both[:, ~np.isnan(both).any(axis=0)]
+        if not both.size:
+            raise ValueError(f"no seed gave a {metric} in both settings")
+        return statistics.compare(both[0], both[1], _sign(direction), confidence)
+
+    def to_markdown(self, *metrics: str, statistic: StatisticName = "mean") -> str:
+        """A table for a report: one row a setting, with each metric and its 95% interval."""
+        return tables.markdown(self._cells(metrics, statistic))
+
+    def to_latex(self, *metrics: str, statistic: StatisticName = "mean") -> str:
+        """The table of `to_markdown` as a LaTeX `tabular`, which needs booktabs."""
+        return tables.latex(self._cells(metrics, statistic))
 
     def write(self, path: str | Path) -> None:
         """Write the table (.csv, .parquet, .xlsx...), and the provenance to `<path>.json`."""
-        uj.io.write_table(path, self.table)
-        with uj.io.write_atomically(f"{path}.json") as file:
+        io.write_table(path, self.table)
+        with io.write_atomically(f"{path}.json") as file:
             file.write(json.dumps(self.provenance, indent=2).encode())
 
-    @cached_property
-    def _settings(self) -> "pl.DataFrame":
-        import polars as pl
+    def to_record(self) -> "SavedSweep":
+        """What `uj.save` writes."""
+        axes = {name: as_data(values) for name, values in self._space.axes.items()}
+        outputs = as_data(self.outputs)
+        runs = [(outcome.metrics, outcome.failure) for outcome in self._outcomes]
+        return SavedSweep(axes, self._space.choices, self.seeds, runs, outputs, self.provenance)
 
-        space = self._job.space
-        labels = {name: _labels(values) for name, values in space.axes.items()}
-        columns = {name: [labels[name][c[name]] for c in space.choices] for name in space.axes}
-        return pl.DataFrame({"setting": range(len(space.choices)), **columns}, strict=False)
+    def _summarised(self, scores: np.ndarray, confidence: float, **kinds: list[Any]) -> Frame:
+        """The statistics of (settings, seeds, kinds), beside each row's setting and kind."""
+        settings, seeds, count = scores.shape
+        columns = {name: values * settings for name, values in kinds.items()}
+        columns |= statistics.summarise(scores.swapaxes(1, 2).reshape(-1, seeds), confidence)
+        clashing = {name: f"{name}_option" for name in self.axes if name in columns}
+        repeated = self.settings.rename(clashing)[np.arange(settings).repeat(count)]
+        return Frame(repeated.to_dict() | columns, nan_to_null=True)
+
+    def _cells(self, metrics: Sequence[str], statistic: StatisticName) -> list[tuple[str, ...]]:
+        checks.require_choice(statistic, "statistic", STATISTICS)
+        columns = [[name, *map(tables.label, self.settings[name])] for name in self.axes]
+        for metric in metrics or self.metrics:
+            names = statistic, f"{statistic}_low", f"{statistic}_high", "failed"
+            rows = self.summary(metric).select(names).rows()
+            columns.append([metric, *(tables.estimate(*row) for row in rows)])
+        return list(zip(*columns, strict=True))
 
 
-def _labels(values: list[Any]) -> list[Any]:
-    """Values as a column can hold them. Of configs, the fields that differ stand for the whole."""
-    if all(isinstance(value, int | float | str | None) for value in values):
-        return values
-    if len(values) > 1 and len(set(map(type, values))) == 1 and dataclasses.is_dataclass(values[0]):
-        fields = [{name: _text(part) for name, part in vars(value).items()} for value in values]
-        differing = [name for name in fields[0] if len({each[name] for each in fields}) > 1]
-        return [", ".join(f"{name}={each[name]}" for name in differing) for each in fields]
-    texts = [_text(value) for value in values]
-    is_telling = len(set(texts)) == len(texts)
-    return texts if is_telling else [f"{text} #{place}" for place, text in enumerate(texts)]
+class SavedSweep(Record, saved_as="sweeps.SavedSweep"):
+    """A sweep's result as data, without its function."""
+
+    axes: dict[str, list[Any]]
+    choices: list[dict[str, int]]
+    seeds: tuple[int, ...]
+    runs: list[tuple[dict[str, float], str | None]]
+    outputs: list[Any]
+    provenance: dict[str, Any]
+
+    def restored(self) -> Sweep:
+        """What `uj.load` returns."""
+        pairs = zip(self.runs, self.outputs, strict=True)
+        outcomes = [Outcome(*run, lambda kept=output: kept) for run, output in pairs]  # type: ignore[misc]
+        return Sweep(Space(self.axes, {}, self.choices), self.seeds, outcomes, self.provenance.copy)
 
 
-def _text(value: Any) -> str:
-    if isinstance(value, np.ndarray | jax.Array):
-        return " ".join(np.array2string(np.asarray(value), threshold=12).split())
-    text = getattr(value, "__name__", None) or str(value)
-    return type(value).__name__ if " at 0x" in text else " ".join(text.split())[:LONGEST_LABEL]
+def _sign(direction: Direction) -> int:
+    checks.require_choice(direction, "direction", ("min", "max"))
+    return 1 if direction == "max" else -1
+
+
+def _finite(values: np.ndarray) -> np.ndarray:
+    return np.where(np.isfinite(values), values, np.nan)

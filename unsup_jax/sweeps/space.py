@@ -2,12 +2,15 @@
 
 import itertools
 import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import jax
 import numpy as np
 
+from unsup_jax.core import checks
 from unsup_jax.parallel import host_generator
 
 MOST_RUNS = 1_000_000
@@ -24,6 +27,20 @@ class Space:
 
     def options(self, setting: int) -> dict[str, Any]:
         return self.fixed | self.varied(setting)
+
+    def find(self, setting: int | Mapping[str, Any]) -> int:
+        """The number of a setting, given that or the values that tell it from the others."""
+        if not isinstance(setting, Mapping):
+            checks.require_between(setting, "a setting's number", 0, len(self.choices) - 1)
+            return setting
+        matches = list(range(len(self.choices)))
+        for name, value in setting.items():
+            checks.require_choice(name, "an axis", self.axes)
+            alike = [np.array_equal(each, value) or each is value for each in self.axes[name]]
+            matches = [number for number in matches if alike[self.choices[number][name]]]
+        if len(matches) != 1:
+            raise ValueError(f"{setting} must name one setting, but fits {len(matches)}")
+        return matches[0]
 
 
 def lay_out(key: jax.Array, options: dict[str, Any], trials: int | None, seeds: int) -> Space:
@@ -55,6 +72,19 @@ def lay_out(key: jax.Array, options: dict[str, Any], trials: int | None, seeds: 
             draws[name].append(_plain(options[name].rvs(random_state=generator)))
         choices[tuple(choice.values())] = choice
     return Space(axes | draws, fixed, list(choices.values()))
+
+
+def checked_seeds(seeds: int | Sequence[int]) -> Sequence[int]:
+    """The seeds' numbers, given those or how many."""
+    if not isinstance(seeds, Sequence) and np.ndim(seeds) == 0:
+        return range(checks.require_count(seeds, "seeds"))
+    named = _values("seeds", seeds)
+    for seed in named:
+        if type(seed) is not int or not 0 <= seed < 2**32:
+            raise ValueError(f"seeds must be whole numbers from 0 to 2³² − 1, but one is {seed!r}")
+    if repeated := [seed for seed, count in Counter(named).items() if count > 1]:
+        raise ValueError(f"seeds lists {repeated[0]} twice, which would count one run as two")
+    return named
 
 
 def _is_axis(value: Any) -> bool:
