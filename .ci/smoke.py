@@ -28,7 +28,9 @@ Path("ratings.csv").write_text("\n".join(["user;item;rating", *pairs]), encoding
 
 command("cluster points.xlsx --k 2 --model clusters.uj --plot clusters.png --out clusters.xlsx")
 command("predict clusters.uj points.xlsx --out again.parquet")
-labels = [uj.io.read_table(name).numbers(["cluster"]) for name in ("clusters.xlsx", "again.parquet")]
+labels = [
+    uj.io.read_table(name).numbers(["cluster"]) for name in ("clusters.xlsx", "again.parquet")
+]
 assert np.array_equal(*labels) and labels[0].sum() == 45
 command("detect points.xlsx --method full --out scored.csv")
 command("recommend fit ratings.csv --method als --model films.uj")

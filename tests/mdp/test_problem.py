@@ -15,6 +15,9 @@ def changed(table, index, value):
     return table
 
 
+BARRED = ROVER.replace(rewards=changed(ROVER.rewards, (3, 1), -np.inf))
+
+
 @pytest.mark.parametrize(
     ("row", "fault"),
     [
@@ -43,6 +46,8 @@ def test_a_bad_gamma_is_named(gamma):
         (lambda: uj.mdp.dense(UNIFORM.swapaxes(0, 1), REWARDS), r"\(states, actions, states\)"),
         (lambda: uj.mdp.dense(UNIFORM, REWARDS[:3]), "rewards must have shape"),
         (lambda: uj.mdp.dense(UNIFORM, REWARDS + np.inf), "rewards holds infinity"),
+        (lambda: uj.mdp.dense(UNIFORM, changed(REWARDS, 2, -np.inf)), "available at state 2"),
+        (lambda: uj.mdp.evaluate(BARRED, [1] * 6, 0.5), "unavailable .* state 3, action 1"),
         (lambda: uj.mdp.dense(UNIFORM, REWARDS, [4]), "terminal .* 4, outside 0 to 3"),
         (lambda: uj.mdp.dense(UNIFORM, REWARDS, [True]), "terminal must be 4 booleans"),
         (lambda: uj.mdp.sparse(UNIFORM * 16, UNIFORM, REWARDS), "4.0 at state 0, action 0"),

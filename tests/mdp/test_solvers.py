@@ -37,10 +37,11 @@ def exact_q(mdp, policy, gamma):
     return mdp.rewards + gamma * moves @ np.linalg.solve(system, (policy * mdp.rewards).sum(1))
 
 
-def best_q(mdp, gamma):
+def best_q(mdp, gamma, barred=False):
     """By trying every policy."""
     policies = itertools.product(np.eye(mdp.num_actions), repeat=mdp.num_states)
-    return np.max([exact_q(mdp, np.array(policy), gamma) for policy in policies], axis=0)
+    allowed = [policy for policy in map(np.array, policies) if not (policy * barred).any()]
+    return np.max([exact_q(mdp, policy, gamma) for policy in allowed], axis=0)
 
 
 traced_solve = jax.jit(uj.mdp.solve, static_argnames="method")
@@ -148,3 +149,25 @@ def test_float32_stops_soon_where_rounding_keeps_the_values_circling():
         solution = solve(mdp, gamma)
         assert solution.converged
         assert solution.error_bound < 2e-6 * np.abs(solution.q).max() / (1 - gamma)
+
+
+@given(seed=st.integers(0, 10**6))
+def test_an_unavailable_action_is_never_chosen_and_the_bound_stays_tight(seed):
+    random, layouts = np.random.default_rng(seed), random_mdp(seed)
+    barred = random.random((5, 3)) < 0.5
+    barred[np.arange(5), random.integers(3, size=5)] = False
+    exact = best_q(layouts[0].replace(rewards=np.where(barred, 0, layouts[0].rewards)), 0.9, barred)
+    best = np.where(barred, -np.inf, exact)
+    for mdp, method in zip([*layouts, layouts[1]], ["policy", "value", "modified"], strict=True):
+        chances, rewards = mdp.probabilities * ~barred[..., None], mdp.rewards.copy()
+        rewards[barred] = -np.inf
+        mdp = mdp.replace(probabilities=chances, rewards=rewards)
+        for solve, precision in (uj.mdp.solve, 1e-11), (traced_solve, 1e-3):
+            found = solve(mdp, 0.9, method=method, tol=0.0)
+            assert found.converged and not barred[np.arange(5), found.policy].any()
+            assert (found.q[barred] == -np.inf).all()
+            assert (
+                np.abs(np.float64(found.q) - exact)[~barred].max() <= found.error_bound < precision
+            )
+        followed = uj.mdp.evaluate(mdp, np.eye(3)[best.argmax(axis=1)], 0.9)
+        assert np.abs(followed.values - best.max(axis=1)).max() <= followed.error_bound < 1e-11

@@ -1,3 +1,8 @@
+import importlib
+import subprocess
+import sys
+import threading
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -17,11 +22,11 @@ def scaled(data):
     return function
 
 
-@pytest.fixture(params=[True, False], ids=["compiled", "plain"])
+@pytest.fixture(params=[True, False], ids=["compiled", "eager"])
 def sweep(request, tmp_path, monkeypatch):
     """Sweeps with a checkpoint, and also says how many runs it computed."""
     monkeypatch.setattr(programs, "CACHE_BYTES", 0)
-    kind, computed = groups.CompiledGroup if request.param else groups.PlainGroup, []
+    kind, computed = groups.CompiledGroup if request.param else groups.EagerGroup, []
     execute = kind.execute
     monkeypatch.setattr(kind, "execute", lambda g, runs: computed.extend(runs) or execute(g, runs))
 
@@ -74,3 +79,105 @@ def test_a_damaged_file_costs_only_its_runs(sweep, tmp_path):
     damaged.write_bytes(damaged.read_bytes()[:-9])
     after, computed = sweep(scaled(np.ones(3)), scale=[1.0, 2.0, 3.0])
     assert computed == 1 and after.table.equals(before.table)
+
+
+STUDY = """
+import dataclasses, enum, functools, logging, pathlib
+import flax.linen as nn, jax, numpy as np, optax, polars as pl
+import study_helpers
+from study_helpers import imported_by_name
+
+DATA = np.array([1.0, 2.0])
+FOLDER = pathlib.Path(__file__).parent
+TABLE, LOG = str(FOLDER / "table.csv"), FOLDER / "calls.txt"
+OPTIMIZER, log = optax.adam(1e-3), logging.getLogger("study")
+
+class Kind(enum.Enum):
+    ONE = 3.0
+
+class Network(nn.Module):
+    def __call__(self):
+        return 4.0
+
+@dataclasses.dataclass
+class Scorer:
+    weight: float = 5.0
+    @property
+    def doubled(self):
+        return self.weight * 2.0
+
+@functools.lru_cache
+def cached(default=6.0):
+    return default
+
+@jax.jit
+def jitted():
+    return 7.0
+
+def on_host(scale):
+    from study_late import LATE
+    with LOG.open("a") as file:
+        file.write("." if "a" in {"a", "b", "c"} else OPTIMIZER and log)
+    files = float((FOLDER / "number.txt").read_text()) + pl.read_csv(TABLE).item()
+    helpers = study_helpers.through_module() + imported_by_name() + LATE
+    objects = Kind.ONE.value + Network().apply({}) + Scorer().doubled + cached()
+    return np.float32(scale * DATA.sum() + files + helpers + objects + 8.0)
+
+def eager(key, scale):
+    return float(on_host(scale) + jitted())
+
+def compiled(key, scale):
+    return jax.pure_callback(on_host, jax.ShapeDtypeStruct((), np.float32), scale) + jitted()
+"""
+FILES = {
+    "study.py": STUDY,
+    "study_helpers.py": "through_module = lambda: 9.0\nimported_by_name = lambda: 10.0",
+    "study_late.py": "LATE = 11.0",
+    "number.txt": "12.0",
+    "table.csv": "a\n13.0",
+}
+
+
+@pytest.fixture
+def study(tmp_path, monkeypatch):
+    """Writes a researcher's files, with one number edited or none, and imports them anew."""
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+
+    def load(edited="nothing"):
+        for name, text in FILES.items():
+            (tmp_path / name).write_text(text.replace(edited, "100.0"))
+            monkeypatch.delitem(sys.modules, name.removesuffix(".py"), raising=False)
+        importlib.invalidate_caches()
+        return importlib.import_module("study")
+
+    return load
+
+
+@pytest.mark.parametrize("name", ["eager", "compiled"])
+def test_an_edit_anywhere_that_an_imported_function_leads_is_run_afresh(name, study, tmp_path):
+    def value_and_calls(edited):
+        (tmp_path / "calls.txt").write_text("")
+        function, options = getattr(study(edited), name), {"compiled": name == "compiled"}
+        result = uj.sweep(function, KEY, scale=1.0, checkpoint=tmp_path / "runs", **options)
+        return result.table["value"].item(), len((tmp_path / "calls.txt").read_text())
+
+    first, _ = value_and_calls("nothing")
+    assert value_and_calls("nothing") == (first, 0)
+    for number in range(2, 14) if name == "eager" else (2, 9, 12):
+        value, calls = value_and_calls(f"{number}.0")
+        assert calls == 1 and value > first, number
+
+
+def test_another_process_recognises_the_same_function(study, tmp_path):
+    uj.sweep(study().eager, KEY, scale=1.0, compiled=False, checkpoint=tmp_path / "runs")
+    call = "uj.sweep(study.eager, jax.random.key(0), scale=1.0, compiled=False, checkpoint='runs')"
+    code = f"import sys; sys.path[:0] = {sys.path}; import jax, study, unsup_jax as uj; {call}"
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+    assert (tmp_path / "calls.txt").read_text() == "."
+
+
+@pytest.mark.parametrize("opaque", [threading.Lock(), lambda: globals()["KEY"]])
+def test_what_cannot_be_shown_unchanged_is_not_kept(opaque, tmp_path, caplog):
+    uj.sweep(lambda key: float(bool(opaque)), KEY, compiled=False, checkpoint=tmp_path)
+    assert "its runs are not kept" in caplog.text and not any(tmp_path.iterdir())

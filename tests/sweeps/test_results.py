@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import unsup_jax as uj
 from unsup_jax.cli.sweeping import NO_SWEEP, Floats, Integers, SweepOptions, run_sweep, single
-from unsup_jax.sweeps import bootstrap_interval, interquartile_mean
+from unsup_jax.sweeps import interquartile_mean
 
 KEY = jax.random.key(0)
 
@@ -31,11 +31,12 @@ def test_interquartile_mean_is_scipys_trimmed_mean(values):
     assert interquartile_mean(values) == pytest.approx(scipy.stats.trim_mean(values, 0.25))
 
 
-@pytest.mark.parametrize("statistic", [np.mean, interquartile_mean])
-def test_intervals_from_eight_seeds_cover_the_truth_as_often_as_stated(statistic):
-    samples = np.random.default_rng(0).normal(size=(400, 8))
-    low, high = np.transpose([bootstrap_interval(sample, statistic) for sample in samples])
-    assert 0.92 <= np.mean((low < 0) & (high > 0)) <= 0.98
+def test_a_printed_table_shows_every_column():
+    axes = {f"axis_{number}": [1] for number in range(6)}
+    result = uj.sweep(lambda key, **_: 1.0, KEY, compiled=False, **axes)
+    for table in result.table, result.summary("value"):
+        for text in str(table), repr(table), table._repr_html_():
+            assert "…" not in text and all(name in text for name in table.columns)
 
 
 def test_summary_agrees_with_pandas(result):

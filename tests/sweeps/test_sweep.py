@@ -207,8 +207,8 @@ def test_batched_lapack_calls_never_overlap(shape, threads):
 
 def test_the_width_suits_the_work_and_the_device(monkeypatch):
     def width(function):
-        job = Job(function, KEY, lay_out(KEY, {}, None, 1024), 1024)
-        return plan(job, ())[0].width
+        job = Job(function, KEY, lay_out(KEY, {}, None, 1024), range(1024))
+        return plan(job)[0].width
 
     def large(key):
         return jax.random.normal(key, (2**18,)).sum()
@@ -252,6 +252,8 @@ def test_progress_counts_runs(mode):
     [
         ({"shift": []}, "shift must list 1 to"),
         ({"seeds": 0}, "seeds must be"),
+        ({"seeds": [1, 1]}, "lists 1 twice"),
+        ({"seeds": [0.5]}, "seeds must be whole numbers"),
         ({"seed": [1, 2]}, "cannot be named seed"),
         ({"shift": [1.0], "static": "size"}, "static names size"),
         ({"shift": scipy.stats.norm()}, "trials="),
@@ -266,3 +268,28 @@ def test_a_bad_sweep_is_refused(options, message):
 def test_outputs_that_cannot_fit_are_refused_at_once():
     with pytest.raises(MemoryError, match="keeping what every run returns"):
         uj.sweep(lambda key: jnp.zeros(10**9), KEY, seeds=10**4)
+
+
+def test_float64_data_and_results_are_never_rounded():
+    times = 1.7e9 + np.arange(4.0)[:, None]
+
+    def function(key, x, offset):
+        return {"total": jnp.sum(x - offset) + 0 * jax.random.normal(key), "origin": x.mean(axis=0)}
+
+    result = uj.sweep(function, KEY, x=[times, times + 0.25], offset=[1.7e9, 1.7e9 + 1])
+    assert result.table["total"].to_list() == [6, 2, 7, 3]
+    assert result.output(-1)["origin"] == [1.7e9 + 1.75]
+
+
+def test_named_seeds_get_their_own_keys(mode):
+    result = uj.sweep(noisy, KEY, seeds=[1, 42, 2**32 - 1], shift=[2.0], **mode)
+    assert result.table["seed"].to_list() == [1, 42, 2**32 - 1]
+    expected = [each["loss"] for each in by_hand(noisy, result)]
+    np.testing.assert_allclose(result.table["loss"], expected, rtol=1e-5)
+
+
+def test_a_nan_in_a_side_metric_does_not_change_the_winner():
+    result = uj.sweep(lambda key, a: {"loss": a, "side": jnp.log(a)}, KEY, a=[-1.0, 1.0, 2.0])
+    assert result.best("loss", "min").setting == {"a": -1}
+    assert result.best("side", "min").setting == {"a": 1}
+    assert result.summary()["metric", "failed"].rows()[:2] == [("loss", 0), ("side", 1)]

@@ -27,7 +27,7 @@ def backup(mdp: MDP, values: jax.Array, gamma: Any) -> jax.Array:
         terms = mdp.probabilities * reached
         short = terms.shape[-1] <= SHORT_LIST
         expected = reduce(jnp.add, jnp.unstack(terms, axis=-1)) if short else terms.sum(axis=-1)
-    return mdp.rewards + gamma * jnp.where(mdp.terminal[:, None], 0, expected)
+    return mdp.rewards + gamma * jnp.where(mdp.unused, 0, expected)
 
 
 def chain_backup(chain: MDP, gamma: Any) -> Callable[[jax.Array], jax.Array]:
@@ -55,7 +55,7 @@ def follow(mdp: MDP, policy: jax.Array) -> MDP:
         successors = None if mdp.successors is None else chosen(mdp.successors)
         return MDP(chosen(mdp.probabilities), chosen(mdp.rewards), mdp.terminal, successors)
 
-    rewards = (policy * mdp.rewards).sum(axis=1, keepdims=True)
+    rewards = jnp.where(policy == 0, 0, policy * mdp.rewards).sum(axis=1, keepdims=True)
     weighted = policy[:, :, None] * mdp.probabilities
     if mdp.successors is None:
         return MDP(weighted.sum(axis=1, keepdims=True), rewards, mdp.terminal)

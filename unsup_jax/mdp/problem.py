@@ -34,6 +34,11 @@ class MDP(Record, saved_as="mdp.MDP"):
     def num_actions(self) -> int:
         return self.probabilities.shape[-2]
 
+    @property
+    def unused(self) -> Any:
+        """(states, actions): where nothing follows, since the state or the action is ruled out."""
+        return self.terminal[:, None] | (self.rewards == -np.inf)
+
 
 def dense(probabilities: Any, rewards: Any, terminal: Any = None) -> MDP:
     """An MDP in which `probabilities[s, a, t]` is the chance that action a leads from s to t.
@@ -63,8 +68,8 @@ def checked(mdp: MDP) -> MDP:
     rewards = _as_floats(mdp.rewards, "rewards")
     if rewards.shape not in (shape[:1], shape[:2]):
         raise ValueError(f"rewards must have shape {shape[:1]} or {shape[:2]}, not {rewards.shape}")
-    checks.require_finite(rewards, "rewards")
     rewards = rewards.reshape(shape[0], -1) + np.zeros(shape[1], rewards.dtype)
+    _check_rewards(rewards)
 
     successors = mdp.successors
     if successors is not None:
@@ -73,7 +78,8 @@ def checked(mdp: MDP) -> MDP:
             raise ValueError(f"successors must have shape {shape}, not {successors.shape}")
 
     terminal = _as_mask(mdp.terminal, shape[0])
-    probabilities = _normalized(probabilities, "probabilities", unused=terminal[:, None])
+    unused = terminal[:, None] | (rewards == -np.inf)
+    probabilities = _normalized(probabilities, "probabilities", unused)
     return MDP(probabilities, rewards, terminal, successors)
 
 
@@ -81,12 +87,19 @@ def checked_policy(mdp: MDP, policy: Any) -> Any:
     """A policy as one action for each state, or as each action's probability in each state."""
     policy = checks.as_numbers(policy, "policy")
     if policy.shape == (mdp.num_states,):
-        return checks.as_indices(policy * 1, "policy", mdp.num_actions, AXES)  # True is action 1
-    if policy.shape == (mdp.num_states, mdp.num_actions):
-        return _normalized(_as_floats(policy, "policy"), "the policy's probabilities")
-    raise ValueError(
-        f"policy must have shape {mdp.rewards.shape[:1]} or {mdp.rewards.shape}, not {policy.shape}"
-    )
+        policy = checks.as_indices(policy * 1, "policy", mdp.num_actions, AXES)  # True is action 1
+        taken = policy[:, None] == np.arange(mdp.num_actions)
+    elif policy.shape == (mdp.num_states, mdp.num_actions):
+        policy = _normalized(_as_floats(policy, "policy"), "the policy's probabilities")
+        taken = policy > 0
+    else:
+        shapes = f"{mdp.rewards.shape[:1]} or {mdp.rewards.shape}"
+        raise ValueError(f"policy must have shape {shapes}, not {policy.shape}")
+    allowed = ~taken | (mdp.rewards != -np.inf)
+    if not isinstance(allowed, jax.core.Tracer) and not allowed.all():
+        _, place = checks.first_fault(allowed, AXES)
+        raise ValueError(f"the policy takes an unavailable action, whose reward is -inf,{place}")
+    return policy
 
 
 def checked_start(mdp: MDP, start: Any) -> Any:
@@ -112,6 +125,17 @@ def checked_gamma(gamma: Any) -> Any:
     if not valid:
         raise ValueError(f"gamma must be at least 0 and below 1, but is {gamma}")
     return gamma
+
+
+def _check_rewards(rewards: Any) -> None:
+    """A reward of -inf marks an action as unavailable. Every state needs one that is not."""
+    if isinstance(rewards, jax.core.Tracer) or np.isfinite(rewards).all():
+        return
+    available = rewards != -np.inf
+    checks.require_finite(np.where(available, rewards, 0), "rewards")
+    if not available.any(axis=1).all():
+        _, place = checks.first_fault(available.any(axis=1), AXES)
+        raise ValueError(f"no action is available{place}: all its rewards are -inf")
 
 
 def _as_floats(values: Any, name: str) -> Any:

@@ -85,7 +85,8 @@ def _solution(mdp: MDP, solved: MDP, estimate: Estimate, gamma: jax.Array) -> So
     """The result for `mdp`, given the values of `solved`: itself, or it under one policy."""
     values, error_bound = centred(solved, estimate.values, gamma)
     q = backup(mdp, values, gamma)
-    error_bound = jnp.where(jnp.isfinite(q).all(), error_bound + rounding(mdp, q), jnp.nan)
+    bounded = jnp.where(mdp.rewards == -jnp.inf, 0, q)
+    error_bound += jnp.where(jnp.isfinite(bounded).all(), rounding(mdp, bounded), jnp.nan)
     return Solution(
         q=q,
         values=backup(solved, values, gamma).max(axis=1),

@@ -16,7 +16,7 @@ from functools import cache, cached_property
 from importlib import import_module
 from importlib.util import resolve_name
 from pathlib import Path, PurePath
-from types import CodeType, FunctionType, MappingProxyType, ModuleType
+from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
 import jax
@@ -37,13 +37,15 @@ class Fingerprinter:
 
     def __init__(self) -> None:
         self.texts: set[str] = set()
-        self._seen: dict[int, tuple[object, bytes]] = {}  # holds each value, so its id stays its own
+        # By id. Each entry holds its value, so that no other value can get that id.
+        self._arrays: dict[int, tuple[object, bytes]] = {}
+        self._others: dict[int, tuple[object, bytes]] = {}
 
     def __call__(self, value: object) -> str:
+        self._others.clear()  # the digest of a member of a cycle covers only part of the cycle
         try:
             return self._digest(value).hex()[:24]
         except Exception as error:  # any object's own pickling code may raise anything
-            self._seen.clear()
             raise Unrecognisable(f"{type(error).__name__}: {error}") from error
 
     def _digest(self, value: Any) -> bytes:
@@ -51,17 +53,18 @@ class Fingerprinter:
             self.texts.add(str(value))
         if type(value) in _ATOMS:
             return hashlib.sha256(ascii(value).encode()).digest()
-        if id(value) not in self._seen:
-            self._seen[id(value)] = value, self._digest(f"leads back to {_name(value)}")
-            self._seen[id(value)] = value, self._digest_of_parts(value)
-        return self._seen[id(value)][1]
+        seen = self._arrays if _is_array(value) else self._others
+        if id(value) not in seen:
+            seen[id(value)] = value, self._digest(f"leads back to {_name(value)}")
+            seen[id(value)] = value, self._digest_of_parts(value)
+        return seen[id(value)][1]
 
     def _digest_of_parts(self, value: Any) -> bytes:
         hashed = hashlib.sha256(type(value).__name__.encode())
         if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
             hashed.update(str(value.dtype).encode())
             value = jax.random.key_data(value)
-        if isinstance(value, jax.Array) or (type(value) is np.ndarray and value.dtype.kind in "biuf"):
+        if _is_array(value):
             hashed.update(f"{value.dtype} {value.shape}".encode())
             hashed.update(np.ravel(np.asarray(value)).view(np.uint8).data)
         elif type(value) in (set, frozenset):
@@ -83,6 +86,11 @@ def own_source() -> str:
     return hashlib.sha256(b"".join(sources)).hexdigest()
 
 
+def _is_array(value: Any) -> bool:
+    is_plain = type(value) in (np.ndarray, np.memmap) and value.dtype.kind in "biuf"
+    return is_plain or isinstance(value, jax.Array)
+
+
 def _parts(value: Any) -> list[Any]:
     """What a value consists of."""
     if type(value) in (list, tuple):
@@ -100,12 +108,16 @@ def _parts(value: Any) -> list[Any]:
         return [value.co_code, value.co_exceptiontable, value.co_consts, names]
     if isinstance(value, type):
         return [value.__qualname__, value.__bases__, *_members(value)]
+    if isinstance(value, MethodType):
+        return [value.__func__, value.__self__]
     if isinstance(value, property):
         return [value.fget, value.fset]
     if isinstance(value, cached_property):
         return [value.func]
-    if _is_library_name(type(value)) and "__wrapped__" in dir(value):  # a jit, or an lru_cache
-        return [value.__wrapped__]
+    if isinstance(value, jax.stages.Wrapped) and _is_library_name(type(value)):
+        return [value.__wrapped__]  # type: ignore[attr-defined]
+    if _is_library_name(type(value)) and "__wrapped__" in dir(value):  # such as an lru_cache
+        return [type(value), value.__wrapped__, getattr(value, "__dict__", None)]
     reducer = copyreg.dispatch_table.get(type(value))
     pickled = reducer(value) if reducer else value.__reduce_ex__(4)
     return [type(value), *(list(part) if isinstance(part, Iterator) else part for part in pickled)]
@@ -162,9 +174,15 @@ def _is_library_name(value: Any) -> bool:
 
 def _is_library(module: ModuleType) -> bool:
     places = [vars(module).get("__file__"), *vars(module).get("__path__", ())]
-    return module.__name__ in sys.builtin_module_names or any(map(is_installed, filter(None, places)))
+    return module.__name__ in sys.builtin_module_names or any(
+        map(is_installed, filter(None, places))
+    )
 
 
+@cache
 def _version(module: str) -> str:
+    """With the source, since a package of the user's own may be installed anew as one version."""
     package = sys.modules.get(module.partition(".")[0])
-    return f"{module} {getattr(package, '__version__', '')}"
+    path = Path(getattr(sys.modules.get(module), "__file__", None) or "")
+    source = path.read_bytes() if path.suffix == ".py" and path.is_file() else b""
+    return f"{module} {getattr(package, '__version__', '')} {hashlib.sha256(source).hexdigest()}"

@@ -9,7 +9,7 @@ import numpy as np
 
 from unsup_jax import parallel
 from unsup_jax.core import checks
-from unsup_jax.sweeps.groups import CompiledGroup, Group, Job, EagerGroup
+from unsup_jax.sweeps.groups import CompiledGroup, EagerGroup, Group, Job
 from unsup_jax.sweeps.outcomes import describe
 
 

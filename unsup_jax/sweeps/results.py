@@ -13,15 +13,15 @@ from unsup_jax import io
 from unsup_jax.core import checks
 from unsup_jax.core.record import Record
 from unsup_jax.sweeps import statistics, tables
-from unsup_jax.sweeps.descriptions import as_data, labels
+from unsup_jax.sweeps.descriptions import as_data
 from unsup_jax.sweeps.groups import Group
 from unsup_jax.sweeps.outcomes import Outcome, look_up
 from unsup_jax.sweeps.space import Space
 from unsup_jax.sweeps.statistics import STATISTICS, Comparison
-from unsup_jax.sweeps.tables import Frame
 
 if TYPE_CHECKING:
     import pandas as pd
+    import polars as pl
 
 OWN_COLUMNS = ("run", "setting", "seed", "failed", "failure")
 
@@ -59,7 +59,12 @@ class Sweep:
         describe: Callable[[], dict[str, Any]],
         groups: Sequence[Group] = (),
     ) -> None:
-        self._space, self._outcomes, self._describe, self._groups = space, outcomes, describe, groups
+        self._space, self._outcomes, self._describe, self._groups = (
+            space,
+            outcomes,
+            describe,
+            groups,
+        )
         self.axes, self.seeds = tuple(space.axes), tuple(seeds)
         self.metrics = tuple({name: None for outcome in outcomes for name in outcome.metrics})
 
@@ -75,14 +80,14 @@ class Sweep:
         return self._describe()
 
     @cached_property
-    def settings(self) -> Frame:
+    def settings(self) -> "pl.DataFrame":
         """One row a setting: its number, and its value on each axis."""
         choices, values = self._space.choices, self.provenance["axes"]
         columns = {name: [values[name][choice[name]] for choice in choices] for name in self.axes}
-        return Frame({"setting": range(len(choices)), **columns}, strict=False)
+        return _frame({"setting": range(len(choices)), **columns}, strict=False)
 
     @cached_property
-    def table(self) -> Frame:
+    def table(self) -> "pl.DataFrame":
         """One row a run: its setting, seed and metrics, and whether and why it failed."""
         runs = np.arange(len(self))
         settings, places = np.divmod(runs, len(self.seeds))
@@ -96,7 +101,7 @@ class Sweep:
         columns = {"run": runs, **self.settings[settings].to_dict()}
         columns |= {"seed": np.take(self.seeds, places), **metrics}
         columns |= {"failed": list(map(bool, failures)), "failure": failures}
-        return Frame(columns, strict=False, schema_overrides={"failure": str})
+        return _frame(columns, strict=False, schema_overrides={"failure": str})
 
     def to_pandas(self) -> "pd.DataFrame":
         """The table, for pandas."""
@@ -140,7 +145,9 @@ class Sweep:
             table[run, : len(row)] = row
         return _finite(table).reshape(-1, len(self.seeds), table.shape[1])
 
-    def summary(self, metric: str | Sequence[str] | None = None, confidence: float = 0.95) -> Frame:
+    def summary(
+        self, metric: str | Sequence[str] | None = None, confidence: float = 0.95
+    ) -> "pl.DataFrame":
         """The mean and the interquartile mean over each setting's good runs, with intervals.
 
         Args:
@@ -156,7 +163,7 @@ class Sweep:
         scores = np.stack([self.scores(name) for name in names], axis=-1)
         return self._summarised(scores, confidence, metric=names)
 
-    def curve_summary(self, curve: Curve, confidence: float = 0.95) -> Frame:
+    def curve_summary(self, curve: Curve, confidence: float = 0.95) -> "pl.DataFrame":
         """As `summary`, with one row for each setting and `point` of a curve."""
         curves = self.curves(curve)
         return self._summarised(curves, confidence, point=list(range(curves.shape[-1])))
@@ -238,14 +245,16 @@ class Sweep:
         runs = [(outcome.metrics, outcome.failure) for outcome in self._outcomes]
         return SavedSweep(axes, self._space.choices, self.seeds, runs, outputs, self.provenance)
 
-    def _summarised(self, scores: np.ndarray, confidence: float, **kinds: list[Any]) -> Frame:
+    def _summarised(
+        self, scores: np.ndarray, confidence: float, **kinds: list[Any]
+    ) -> "pl.DataFrame":
         """The statistics of (settings, seeds, kinds), beside each row's setting and kind."""
         settings, seeds, count = scores.shape
         columns = {name: values * settings for name, values in kinds.items()}
         columns |= statistics.summarise(scores.swapaxes(1, 2).reshape(-1, seeds), confidence)
         clashing = {name: f"{name}_option" for name in self.axes if name in columns}
         repeated = self.settings.rename(clashing)[np.arange(settings).repeat(count)]
-        return Frame(repeated.to_dict() | columns, nan_to_null=True)
+        return _frame(repeated.to_dict() | columns, nan_to_null=True)
 
     def _cells(self, metrics: Sequence[str], statistic: StatisticName) -> list[tuple[str, ...]]:
         checks.require_choice(statistic, "statistic", STATISTICS)
@@ -272,6 +281,12 @@ class SavedSweep(Record, saved_as="sweeps.SavedSweep"):
         pairs = zip(self.runs, self.outputs, strict=True)
         outcomes = [Outcome(*run, lambda kept=output: kept) for run, output in pairs]  # type: ignore[misc]
         return Sweep(Space(self.axes, {}, self.choices), self.seeds, outcomes, self.provenance.copy)
+
+
+def _frame(columns: dict[str, Any], **options: Any) -> "pl.DataFrame":
+    from unsup_jax.sweeps.frames import Frame  # polars takes longer to load than a small sweep
+
+    return Frame(columns, **options)
 
 
 def _sign(direction: Direction) -> int:

@@ -15,7 +15,7 @@ from unsup_jax import parallel
 from unsup_jax.core import checks
 from unsup_jax.sweeps.checkpoints import Checkpoint
 from unsup_jax.sweeps.descriptions import provenance
-from unsup_jax.sweeps.groups import Group, Job, EagerGroup
+from unsup_jax.sweeps.groups import EagerGroup, Group, Job
 from unsup_jax.sweeps.outcomes import Outcome
 from unsup_jax.sweeps.planning import plan
 from unsup_jax.sweeps.results import OWN_COLUMNS, Sweep

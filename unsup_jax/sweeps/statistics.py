@@ -128,7 +128,9 @@ def _lean_of_mean(values: np.ndarray, level: float) -> np.ndarray:
     deviations = values - values.mean(axis=-1, keepdims=True)
     spread = np.maximum(deviations.std(axis=-1, keepdims=True), np.finfo(float).tiny)
     skew = ((deviations / spread) ** 3).mean(axis=-1)
-    return np.asarray(skew * (2 * scipy.special.ndtri(level) ** 2 + 1) / (6 * values.shape[-1] ** 0.5))
+    return np.asarray(
+        skew * (2 * scipy.special.ndtri(level) ** 2 + 1) / (6 * values.shape[-1] ** 0.5)
+    )
 
 
 STATISTICS: dict[str, Statistic] = {"mean": np.mean, "iqm": interquartile_mean}

@@ -1,13 +1,9 @@
-"""Tables of results: printed whole, or set as Markdown or LaTeX."""
+"""Tables of results, set as Markdown or LaTeX."""
 
 import math
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any
 
-import polars as pl
-
-_WHOLE: dict[str, Any] = {"tbl_cols": -1, "tbl_rows": 100, "tbl_width_chars": -1, "fmt_str_lengths": 200}
 _LATEX = {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -18,18 +14,6 @@ _LATEX = {
     "[": "{[}",  # at the start of a row, this and a star would be options of the line break
     "*": "{*}",
 } | {mark: f"\\{mark}" for mark in "&%$#_{}"}
-
-
-class Frame(pl.DataFrame):
-    """A polars data frame that prints every column."""
-
-    def __str__(self) -> str:
-        with pl.Config(**_WHOLE):
-            return super().__str__()
-
-    def _repr_html_(self, **options: Any) -> str:
-        with pl.Config(**_WHOLE):
-            return super()._repr_html_(**options)
 
 
 def label(value: object) -> str:
