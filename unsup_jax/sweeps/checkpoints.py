@@ -13,6 +13,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from unsup_jax import parallel
 from unsup_jax.io.saved import load, save
 from unsup_jax.sweeps.fingerprints import Fingerprinter, Unrecognisable, own_source
 from unsup_jax.sweeps.groups import Group
@@ -87,4 +88,4 @@ class Checkpoint:
 
 def _surroundings() -> list[object]:
     versions = own_source(), jax.__version__, np.__version__, sys.version_info[:2]
-    return [versions, [jax.config.values[name] for name in ARITHMETIC_SETTINGS]]
+    return [versions, parallel.on_cpu(), [jax.config.values[name] for name in ARITHMETIC_SETTINGS]]

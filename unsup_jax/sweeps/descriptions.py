@@ -11,6 +11,7 @@ import numpy as np
 
 from unsup_jax import __version__
 from unsup_jax.core.record import Record
+from unsup_jax.parallel.schedules import by_schedule, device
 from unsup_jax.sweeps.groups import Job
 from unsup_jax.sweeps.outcomes import fields_of
 
@@ -18,7 +19,7 @@ LONGEST_LABEL = 1000
 DATA = np.ndarray | np.generic | jax.Array | int | float | str | None
 
 
-def provenance(job: Job) -> dict[str, Any]:
+def provenance(job: Job, hardware: dict[str, Any]) -> dict[str, Any]:
     """What it takes to repeat the sweep, in JSON's types."""
     packages = {name: version(name) for name in ("jax", "jaxlib", "numpy", "flax", "optax")}
     return {
@@ -28,7 +29,14 @@ def provenance(job: Job) -> dict[str, Any]:
         "axes": {name: labels(values) for name, values in job.space.axes.items()},
         "fixed": {name: labels([value])[0] for name, value in job.space.fixed.items()},
         "versions": {"unsup_jax": __version__, "python": platform.python_version()} | packages,
-        "device": jax.local_devices()[0].device_kind,
+    } | hardware
+
+
+def hardware() -> dict[str, Any]:
+    """Where and in what precision a sweep would run now."""
+    return {
+        "device": device().device_kind,
+        "schedule": by_schedule(cpu="cpu", accelerator="accelerator"),
         "devices": jax.device_count(),
         "processes": jax.process_count(),
         "float": np.dtype(jax.dtypes.canonicalize_dtype(float)).name,

@@ -110,6 +110,8 @@ def _parts(value: Any) -> list[Any]:
         return [value.__qualname__, value.__bases__, *_members(value)]
     if isinstance(value, MethodType):
         return [value.__func__, value.__self__]
+    if isinstance(value, jax.tree_util.PyTreeDef):
+        return [value.node_data(), value.children()]
     if isinstance(value, property):
         return [value.fget, value.fset]
     if isinstance(value, cached_property):

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from unsup_jax import parallel
+from unsup_jax.parallel.batching import batch_width
 from unsup_jax.sweeps.outcomes import Outcome, judge, raised, read_scalars
 from unsup_jax.sweeps.programs import Program, known
 from unsup_jax.sweeps.space import Space
@@ -86,7 +87,7 @@ class CompiledGroup:
         self._inputs = [each.astype(jax.dtypes.canonicalize_dtype(each.dtype)) for each in inputs]
 
         self._trace(job.space.options(settings[0]), traced, list(differing))
-        self.width = self.program.width(len(self.runs))
+        self.width = batch_width(len(self.runs), lambda: self.program.cost)
         self.size = self.width * jax.local_device_count()
         self.is_thread_safe = self.program.is_thread_safe
         batches = len(job.space.choices) * len(job.seeds) / self.size

@@ -14,7 +14,7 @@ import jax
 from unsup_jax import parallel
 from unsup_jax.core import checks
 from unsup_jax.sweeps.checkpoints import Checkpoint
-from unsup_jax.sweeps.descriptions import provenance
+from unsup_jax.sweeps.descriptions import hardware, provenance
 from unsup_jax.sweeps.groups import EagerGroup, Group, Job
 from unsup_jax.sweeps.outcomes import Outcome
 from unsup_jax.sweeps.planning import plan
@@ -66,7 +66,7 @@ def sweep(
     outcomes = _of_all_processes(outcomes)
     _point_out_trouble(groups, outcomes)
     in_order = [outcomes[run] for run in range(len(outcomes))]
-    return Sweep(job.space, job.seeds, in_order, partial(provenance, job), groups)
+    return Sweep(job.space, job.seeds, in_order, partial(provenance, job, hardware()), groups)
 
 
 def checked_job(
