@@ -91,7 +91,8 @@ class CompiledGroup:
         self.size = self.width * jax.local_device_count()
         self.is_thread_safe = self.program.is_thread_safe
         batches = len(job.space.choices) * len(job.seeds) / self.size
-        self._fills_cores = self.is_thread_safe and batches >= parallel.core_count()
+        fills_cores = self.is_thread_safe and batches >= parallel.core_count()
+        self._compiled = self.program.batched(self.width, fills_cores)
 
     def _trace(self, options: dict[str, Any], traced: Collection[str], changing: list[int]) -> None:
         function = self.job.function
@@ -120,8 +121,7 @@ class CompiledGroup:
         places += places[-1:] * (self.size - len(places))
         inputs = [each[places] for each in self._inputs]
         try:
-            compiled = self.program.batched(self.width, self._fills_cores)
-            results = jax.device_get(compiled(inputs, self.constants, self.job.key))
+            results = jax.device_get(self._compiled(inputs, self.constants, self.job.key))
         except Exception as error:
             return [raised(error)] * len(runs)
         batch = dict(zip(self._computed, results, strict=True))
