@@ -128,6 +128,9 @@ def test_an_npy_file_of_objects_is_not_unpickled(tmp_path):
         "1,5\t2\n3\t4,5\n5\t6\n",
         "1.5::2\n3::4.5\n5::6\n",
         "Run 7 of the second series\nx y\n1.5 2\n3 4.5\n5 6\n",
+        '"x 1" "y"\n1.5 2\n3 4.5\n5 6\n',
+        "*,^y$\n1.5,2\n3,4.5\n5,6\n",
+        "x;y\n1.500e0;2.000e0\n3.000e0;4.500e0\n5.000e0;6.000e0\n",
         "# x y\n1.5 2\n3 4.5\n5 6\n",
         "Source,lab\n\nx,y\n1.5,2\n3,4.5\n5,6\n",
         "x,y\n\n1.5,2\n3,4.5\n5,6\n",
@@ -265,6 +268,8 @@ def test_a_very_long_cell(read, cell):
 def test_ragged_lines_and_a_single_column(read):
     assert read("a;b;c;d\n1,5;2\n2;3;4\n3;4,5;5;6\n7;1\n8,5;1;2\n").columns == list("abcd")
     assert read("x\n1,5\n2\n1.200,25\n").numbers(["x"]).ravel().tolist() == [1.5, 2, 1200.25]
+    assert read("x\n12 €\n1 200,5 €\n").numbers(["x"]).ravel().tolist() == [12, 1200.5]
+    assert read("1,a|b\n2,c|d\n").text(1).to_list() == ["a|b", "c|d"]
 
 
 def test_unzipping_reserves_no_more_than_the_content(read):
@@ -304,6 +309,7 @@ def test_skipped_rows_are_reported(read, caplog):
         ("", "empty"),
         (" \n\n", "empty"),
         ("a,b\n", "no rows"),
+        ('[{"a": 1, "b": 2},\n{"a": 3, "b": 4}]', "JSON"),
         ("a,b\n1,2\n3,4,5\n6,7\n", "row 2 has more cells"),
         ("a,b\n" + "1,2\n" * 300 + "3,4,5\n", "line 302 has 3 cells"),
         ('a,b\n1,2\n"3,4\n5,6\n', "line 3 has a quote"),

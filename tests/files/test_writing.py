@@ -11,6 +11,8 @@ import unsup_jax as uj
 FORMULAS = ["=1+1", "+A1", "-2+3", "@SUM(A1)", "{=A1}"]
 COLUMNS = {
     "id": ["007", "7", "12345678901234567890", "a,b", 'say "hi"'],
+    "*": ["1", "2", "3", "4", "5"],
+    "^a$": list("abcde"),
     "=note": FORMULAS,
     "value": np.array([-1.5, 1e-12, 1 / 3, 0, 2e9]),
 }

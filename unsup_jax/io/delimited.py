@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from unsup_jax.io.numbers import NUMBER
+from unsup_jax.io.numbers import NUMBER, UNIT
 
 SAMPLE_LINES = 100
 SAMPLE_BYTES = 2**16
@@ -20,6 +20,10 @@ WESTERN = "cp1252"
 
 _RECORD = re.compile(rb'(?=[\s\S])(?:[^"\n]++|"[^"]*+")*+\n?')
 _QUOTED = re.compile(rb'"[^"]*"')
+_WORD = re.compile(rb'(?:"[^"]*")+(?!\S)|\S+')
+_ONE_NUMBER = re.compile(
+    rf"[-+]?({UNIT})?(\d+([.,]\d+)?|\d{{1,3}}((,\d{{3}})+(\.\d+)?|([. ]\d{{3}})+(,\d+)?))( ?{UNIT})?"
+)
 _FOREIGN_WORD = re.compile(rb"(?<![A-Za-z])[A-Za-z]*+[\x80-\xff][@-\xff]*")
 
 
@@ -69,16 +73,20 @@ def _detect(data: bytes) -> str:
 
 def parse(text: bytes, separator: str | None) -> tuple[pl.DataFrame, list[int], str]:
     """Every line of `text` as a row of text cells, the first rows' widths, and the separator."""
-    if b"\n" not in text:
+    if re.match(rb'\s*(\[\s*)?\{\s*"', text):
+        raise ValueError("it is JSON: save it as CSV or Parquet")
+    if re.match(rb"[^\r\n]*\r(?![\r\n])", text):
         text = text.replace(b"\r", b"\n")
     separator = separator or _find_separator(text)
     mark = separator if len(separator.encode()) == 1 and separator != " " else UNIT_SEPARATOR
     if separator == " ":
-        lines = (line.removeprefix(b"# ").split() for line in text.splitlines())
+        lines = map(
+            _WORD.findall if b'"' in text else bytes.split, text.removeprefix(b"# ").splitlines()
+        )
         text = b"\n".join(map(mark.encode().join, lines))
     elif mark != separator:
         text = text.replace(separator.encode(), mark.encode())
-    text, quote = _with_regular_quotes(text, mark)
+    text, quote = (text, None) if separator == "::" else _with_regular_quotes(text, mark)
 
     widths = [width for _, width in itertools.islice(_widths(text, mark, quote), SAMPLE_LINES)]
     if not (most := max(widths, default=0)):
@@ -109,25 +117,23 @@ def _find_separator(text: bytes) -> str:
     numeric = [bool(NUMBER.fullmatch(word)) and word[-1] != "," for word in lines[-1].split()]
     if " " in present and not (all(numeric) or (any(numeric) and present == [" "])):
         present.remove(" ")
-    is_one_column = "," not in lines[0] and all(map(_is_one_number, lines[1:]))
-    if not present or (is_one_column and present == [","]):
+    is_one_column = all(_ONE_NUMBER.fullmatch(line.strip()) for line in lines[1:])
+    if not present or (is_one_column and not any(each in lines[0] for each in present)):
         return "\t" if "," in "".join(lines) else ","
 
-    def fit(separator: str) -> tuple[int, int]:
-        widths = [len(line.split(separator.strip(" ") or None)) for line in lines]
+    def fit(separator: str) -> tuple[int, int, bool]:
+        rows = [line.split(separator.strip(" ") or None) for line in lines]
+        widths = list(map(len, rows))
         run = max((len(list(r)) for width, r in itertools.groupby(widths) if width > 1), default=0)
-        return run if 2 * run >= len(lines) else 0, len(lines) - widths.count(1)
+        has_numbers = any(map(NUMBER.fullmatch, rows[-1]))
+        return run if 2 * run >= len(lines) else 0, len(lines) - widths.count(1), has_numbers
 
     return max(present, key=fit)
 
 
-def _is_one_number(line: str) -> bool:
-    return bool(re.fullmatch(r"[-+]?(\d+|\d{1,3}(\.\d{3})+)(,\d+)?", line.strip()))
-
-
 def _with_regular_quotes(text: bytes, separator: str) -> tuple[bytes, str | None]:
     """The text and its quote, if it has one. A quote that encloses no whole cell is text."""
-    if separator == UNIT_SEPARATOR or b'"' not in text:
+    if b'"' not in text:
         return text, None
     codes = np.frombuffer(text, np.uint8)
     quotes = np.flatnonzero(codes == ord('"'))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from unsup_jax.io.numbers import MISSING, NUMBER
+from unsup_jax.io.numbers import MISSING, NUMBER, by_position
 
 Row = Sequence[str]
 
@@ -68,6 +68,7 @@ def blank_rows(cells: pl.DataFrame) -> pl.Series:
     def is_blank(cell: pl.Expr) -> pl.Expr:
         return cell.cast(pl.String).str.contains(r"^[-` \t]*$").fill_null(True)
 
+    cells = by_position(cells)
     blank = cells.select(is_blank(pl.last()) & is_blank(pl.first())).to_series()
     if blank.any():
         rest = cells.filter(blank).select(pl.all_horizontal(is_blank(pl.all()))).to_series()

@@ -18,9 +18,11 @@ TWO_WAYS = re.compile(r"^[^\d.,]*[1-9]\d{0,2}[.,]\d{3}[^\d.,]*$")  # as 1.070 an
 SAMPLE_ROWS = 32
 
 _LEDGER_NEGATIVE = r"^(?:\((.+)\)|(.+)-)$"  # (1.5) or 1.5-
-_WITH_POINT = r"^[-+]?(\d*|[1-9]\d{0,2}([, '’]\d{3})+|[1-9]\d?(,\d\d)+,\d{3})(\.\d*)?([eE].+)?$"
+_WITH_POINT = r"^[-+]?(\d*|[1-9]\d{0,2}([, '’]\d{3})+|[1-9]\d?(,\d\d)+,\d{3})(\.\d*)?$"
 _SHOWS = {
-    mark: re.compile(rf"(?m)^ *[-+]?(\d*[{mark}](\d\d?|\d{{4,}})|(0|\d{{4,}})[{mark}]\d+) *$")
+    mark: re.compile(
+        rf"(?m)^ *[-+]?(?![1-9]\d{{0,2}}[{mark}]\d{{3}} *$)\d*[{mark}]\d+([eE][-+]?\d+)? *$"
+    )
     for mark in ".,"
 }
 
@@ -30,6 +32,7 @@ def read_numbers(cells: pl.DataFrame, decimal: str | None, usual: str) -> pl.Dat
 
     `decimal` is the mark that the user named, and `usual` the one that goes with the separator.
     """
+    names, cells = cells.columns, by_position(cells)
     sample = cells.select(cs.string().gather_every(cells.height // SAMPLE_ROWS + 1))
     samples = {column.name: "\n".join(filter(None, column.to_list())) for column in sample}
     marks = {
@@ -44,7 +47,15 @@ def read_numbers(cells: pl.DataFrame, decimal: str | None, usual: str) -> pl.Dat
     if unread := [name for name in marks if values[name].null_count() > cells[name].null_count()]:
         spelt = _spelt_numbers(cells[unread], values[unread])
         values = _with_spelt_numbers(values, spelt, marks, decimal, usual)
+    values.columns = names
     return values
+
+
+def by_position(frame: pl.DataFrame) -> pl.DataFrame:
+    """With columns called 0, 1, ..., since polars takes a name such as `*` for a pattern."""
+    frame = frame.clone()
+    frame.columns = [str(i) for i in range(frame.width)]
+    return frame
 
 
 def is_missing(cells: pl.Series) -> pl.Series:

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from unsup_jax.core.columns import ID_NAME, reason_to_leave_out
 from unsup_jax.core.record import Record, static
+from unsup_jax.io.numbers import by_position
 from unsup_jax.io.tables import Table, TableLike, are_numbered, as_table, counted, listed
 
 log = logging.getLogger(__name__)
@@ -155,5 +156,6 @@ def _reason_to_leave_out(table: Table, name: str, coded: set[str]) -> str | None
 def _coded_columns(cells: pl.DataFrame) -> set[str]:
     """The columns whose spelling shows that their digits are no quantities."""
     text = cs.string().head(1000).str
-    shown = cells.select(text.contains(CODE).any() | text.contains(ADDRESS).all())
-    return {column.name for column in shown if column.item()}
+    shown = by_position(cells).select(text.contains(CODE).any() | text.contains(ADDRESS).all())
+    names = cells.columns
+    return {names[int(column.name)] for column in shown if column.item()}
