@@ -2,7 +2,6 @@ import gzip
 import io
 import os
 import tracemalloc
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -341,7 +340,7 @@ def test_a_file_too_large_for_memory_is_refused_unread(tmp_path):
 
 
 def test_a_file_that_unzips_past_the_memory_is_refused(read, monkeypatch):
-    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=10**5))
+    monkeypatch.setattr("unsup_jax.parallel.quotas.memory", lambda: 10**5)
     with pytest.raises(MemoryError, match="once it is unzipped"):
         read(gzip.compress(b"1,2\n" * 10**5))
 

@@ -10,7 +10,14 @@ from typing import BinaryIO
 
 @contextmanager
 def write_atomically(path: str | Path) -> Iterator[BinaryIO]:
-    """Open a draft that takes the place of `path` once the block has ended without an error."""
+    """Open a draft that takes the place of `path` once the block has ended without an error.
+
+    Args:
+        path: The file. A pipe or a device is written to directly.
+
+    Returns:
+        A context whose value is the draft, open for writing bytes.
+    """
     path = Path(path)
     if path.exists() and not path.is_file():  # a pipe or a device must not be replaced
         with path.open("wb") as stream:

@@ -21,9 +21,8 @@ WESTERN = "cp1252"
 _RECORD = re.compile(rb'(?=[\s\S])(?:[^"\n]++|"[^"]*+")*+\n?')
 _QUOTED = re.compile(rb'"[^"]*"')
 _WORD = re.compile(rb'(?:"[^"]*")+(?!\S)|\S+')
-_ONE_NUMBER = re.compile(
-    rf"[-+]?({UNIT})?(\d+([.,]\d+)?|\d{{1,3}}((,\d{{3}})+(\.\d+)?|([. ]\d{{3}})+(,\d+)?))( ?{UNIT})?"
-)
+_DIGITS = r"\d+([.,]\d+)?|\d{1,3}((,\d{3})+(\.\d+)?|([. ]\d{3})+(,\d+)?)"
+_ONE_NUMBER = re.compile(rf"[-+]?{UNIT}?({_DIGITS})( ?{UNIT})?")
 _FOREIGN_WORD = re.compile(rb"(?<![A-Za-z])[A-Za-z]*+[\x80-\xff][@-\xff]*")
 
 
@@ -81,7 +80,8 @@ def parse(text: bytes, separator: str | None) -> tuple[pl.DataFrame, list[int], 
     mark = separator if len(separator.encode()) == 1 and separator != " " else UNIT_SEPARATOR
     if separator == " ":
         lines = map(
-            _WORD.findall if b'"' in text else bytes.split, text.removeprefix(b"# ").splitlines()
+            _WORD.findall if b'"' in text else bytes.split,
+            re.sub(rb"(?m)^# ", b"", text).splitlines(),
         )
         text = b"\n".join(map(mark.encode().join, lines))
     elif mark != separator:
@@ -111,7 +111,9 @@ def parse(text: bytes, separator: str | None) -> tuple[pl.DataFrame, list[int], 
 
 def _find_separator(text: bytes) -> str:
     """The separator that splits the longest run of lines equally, or else the most lines."""
-    sample = b"".join(itertools.islice(filter(bytes.strip, io.BytesIO(text)), SAMPLE_LINES))
+    sample = b"".join(
+        itertools.islice((line for line in io.BytesIO(text) if line.strip()), SAMPLE_LINES)
+    )
     lines = _QUOTED.sub(b"text", sample).decode().splitlines() or [""]
     present = [each for each in SEPARATORS if each in "".join(lines[len(lines) // 2 :])]
     numeric = [bool(NUMBER.fullmatch(word)) and word[-1] != "," for word in lines[-1].split()]

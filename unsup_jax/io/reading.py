@@ -7,13 +7,14 @@ import re
 import sys
 import zlib
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import polars as pl
-import psutil
 
 from unsup_jax.io import delimited, layout
 from unsup_jax.io.tables import GUARDED, Table, as_table, counted, numbered_name
+from unsup_jax.parallel import quotas
 
 log = logging.getLogger(__name__)
 
@@ -98,7 +99,7 @@ def _read_bytes(path: Path) -> bytes:
         raise FileNotFoundError(f"no such file: {path}")
     if path.is_dir():
         raise IsADirectoryError(f"{path} is a folder, not a table")
-    needed, present = MEMORY_PER_BYTE * path.stat().st_size, psutil.virtual_memory().total
+    needed, present = MEMORY_PER_BYTE * path.stat().st_size, quotas.memory()
     if needed > present:
         raise MemoryError(
             f"reading {path} needs about {needed / 1e9:,.1f} GB, but there are "
@@ -108,7 +109,7 @@ def _read_bytes(path: Path) -> bytes:
 
 
 def _unzipped(data: bytes, source: str) -> bytes:
-    content, present = io.BytesIO(), psutil.virtual_memory().total
+    content, present = io.BytesIO(), quotas.memory()
     with gzip.open(io.BytesIO(data)) as file:
         while content.write(file.read(PIECE_BYTES)):
             if MEMORY_PER_BYTE * content.tell() > present:
@@ -124,9 +125,9 @@ def _read_sheet(
 ) -> Table:
     import fastexcel
 
-    def load(first_row: int, **options: object) -> pl.DataFrame:
+    def load(first_row: int, dtypes: Literal["string", "float"] | None = None) -> pl.DataFrame:
         return book.load_sheet(
-            sheet or 0, header_row=None, skip_rows=first_row, schema_sample_rows=None, **options
+            sheet or 0, header_row=None, skip_rows=first_row, schema_sample_rows=None, dtypes=dtypes
         ).to_polars()
 
     try:

@@ -15,7 +15,15 @@ PARQUET_SPAN_NUMBERS = 2**23
 
 
 def open_rows(path: str | PathLike[str], columns: Sequence[str] | None = None) -> Rows:
-    """The rows of a .npy or Parquet file, read a block at a time. `columns` is for Parquet."""
+    """The rows of a .npy or Parquet file, to be read a block at a time.
+
+    Args:
+        path: The file.
+        columns: Of a Parquet file, the ones to use. Default: all.
+
+    Returns:
+        `Rows` of (rows, columns), which fits take in place of an array.
+    """
     path = Path(path)
     if not path.is_file():
         raise FileNotFoundError(f"{path} is not a file")

@@ -265,7 +265,8 @@ def _frame_of(columns: Mapping[str, Column]) -> pl.DataFrame:
             return pl.Series(column, strict=False)
         array = np.asarray(column)
         if array.dtype.kind == "O" and hasattr(column, "isna"):  # pandas: text, or mixed
-            array = np.where(column.isna(), None, array)
+            array = array.copy()
+            array[column.isna()] = None
         if array.dtype.kind in "OT":
             return pl.Series(array.tolist(), strict=False)
         return pl.Series(array.astype(array.dtype.newbyteorder("="), copy=False))

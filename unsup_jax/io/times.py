@@ -34,8 +34,8 @@ def _since_midnight(clock: pl.DataFrame) -> pl.Series:
         return pl.col(name).str.replace(",", ".").cast(pl.Float64).fill_null(0)
 
     half = pl.coalesce("half", "whole_half").str.head(1)
-    hour = pl.when(half.is_null() | (part("hour") > 12)).then(part("hour"))
-    hour = hour.otherwise(part("hour") % 12 + 12 * (half == "p"))
+    as_written = pl.when(half.is_null() | (part("hour") > 12)).then(part("hour"))
+    hour = as_written.otherwise(part("hour") % 12 + 12 * (half == "p"))
     zone = 60 * part("zone_hours") + part("zone_minutes")
     zone = pl.when(pl.col("sign") == "-").then(-zone).otherwise(zone)
     is_valid = (hour <= 24) & (part("minute") < 60) & (part("second") < 61)

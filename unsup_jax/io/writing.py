@@ -58,7 +58,7 @@ def write_table(
 
 
 def table_suffix(path: str | Path) -> str:
-    """The end of a table's name, refused where it promises a format that is not written."""
+    """The end of a table's name, such as ".csv". A format that is not written is an error."""
     name = Path(path).name.lower()
     if re.search(r"\.(np[yz]|jsonl?|xls|ods|feather|zip|bz2|xz|zst|(parquet|xlsx)\.gz)$", name):
         raise ValueError(f"{path}: a table is written as .csv, .tsv, .gz, .parquet or .xlsx")
@@ -118,8 +118,8 @@ def _write_sheet(file: BinaryIO, frame: pl.DataFrame) -> None:
         sheet.add_write_handler(str, lambda sheet, *cell: sheet.write_string(*cell))
         shown = {pl.Date: "yyyy-mm-dd", pl.Datetime: "yyyy-mm-dd hh:mm:ss", pl.Time: "hh:mm:ss"}
         styles = {dtype: book.add_format({"num_format": form}) for dtype, form in shown.items()}
-        for index, column in enumerate(map(_for_a_sheet, frame)):
-            cells = chain([column.name], column)
+        for index, column in enumerate(frame):
+            cells = chain([column.name], _for_a_sheet(column.alias("")))
             sheet.write_column(0, index, cells, styles.get(column.dtype.base_type()))
 
 
@@ -146,15 +146,11 @@ def _check_sheet(frame: pl.DataFrame) -> None:
     ):
         if count > most:
             raise ValueError(f"a sheet holds {most:,} {noun}, not {count:,}: write a CSV")
-    for column in (
-        pl.Series("header", frame.columns),
-        *frame.select(cs.string(include_categorical=True) | cs.enum()),
-    ):
-        if (
-            too_long := (lengths := column.cast(pl.String).str.len_chars()) > CELL_CHARACTERS
-        ).any():
-            row = too_long.arg_true()[0]
-            raise ValueError(
-                f"a sheet's cell holds {CELL_CHARACTERS:,} characters, but row {row + 1}, "
-                f"column {column.name!r} has {lengths[row]:,}: write a CSV"
-            )
+    for name, column in [("header", pl.Series(frame.columns)), *frame.to_dict().items()]:
+        if column.dtype in (pl.String, pl.Categorical, pl.Enum):
+            lengths = column.alias("").cast(pl.String).str.len_chars().fill_null(0).to_numpy()
+            if lengths.max(initial=0) > CELL_CHARACTERS:
+                raise ValueError(
+                    f"a sheet's cell holds {CELL_CHARACTERS:,} characters, but row "
+                    f"{lengths.argmax() + 1}, column {name!r} has {lengths.max():,}: write a CSV"
+                )

@@ -1,22 +1,31 @@
 """Figures for k-means."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 
-import unsup_jax as uj
+from unsup_jax import kmeans
 from unsup_jax.plot.figures import new_figure
 
 MOST_DRAWN = 20_000
 
 
-def clusters(x: Any, model: "uj.kmeans.Model", names: Sequence[str] | None = None) -> Figure:
-    """Rows coloured by cluster, with the centroids; past two columns, on the principal plane."""
+def clusters(x: ArrayLike, model: kmeans.Model, names: Sequence[str] | None = None) -> Figure:
+    """Rows coloured by cluster, with the centroids; past two columns, on the principal plane.
+
+    Args:
+        x: (rows, columns). Of many rows, 20,000 at most are drawn.
+        model: A fit to such rows.
+        names: The columns' names.
+
+    Returns:
+        The figure.
+    """
     rows = np.asarray(x)
     rows = rows[:: len(rows) // MOST_DRAWN + 1].astype(np.float64)
-    labels, centroids = uj.kmeans.predict(model, rows), np.asarray(model.centroids)
+    labels, centroids = kmeans.predict(model, rows), np.asarray(model.centroids)
     names = list(names or ["column 1", "column 2"])
     if rows.shape[1] == 1:
         rows, centroids = np.c_[rows, labels], np.c_[centroids, np.arange(len(centroids))]
@@ -36,8 +45,15 @@ def clusters(x: Any, model: "uj.kmeans.Model", names: Sequence[str] | None = Non
     return figure
 
 
-def elbow(choice: "uj.kmeans.Choice") -> Figure:
-    """Distortion and the criterion against k."""
+def elbow(choice: kmeans.Choice) -> Figure:
+    """Distortion and the criterion against k.
+
+    Args:
+        choice: What `choose_k` returns.
+
+    Returns:
+        A figure of two panels.
+    """
     figure, (left, right) = new_figure(1, 2)
     left.plot(choice.ks, choice.distortions, marker=".")
     left.axvline(choice.elbow, color="grey", linestyle=":", label=f"elbow: {choice.elbow}")
@@ -51,8 +67,15 @@ def elbow(choice: "uj.kmeans.Choice") -> Figure:
     return figure
 
 
-def restarts(model: "uj.kmeans.Model") -> Figure:
-    """Each restart's distortion, and the best so far."""
+def restarts(model: kmeans.Model) -> Figure:
+    """Each restart's distortion, and the best so far.
+
+    Args:
+        model: What `kmeans.fit` returns.
+
+    Returns:
+        The figure.
+    """
     distortions = np.asarray(model.restart_distortions)
     numbers = np.arange(1, len(distortions) + 1)
     figure, axes = new_figure()
