@@ -1,4 +1,4 @@
-"""Times the command as a whole process, beside the script that its user would otherwise write."""
+"""Times the command as a whole process, and its reader, beside what a user would otherwise run."""
 
 import argparse
 import compileall
@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from harness import Side, compare, peer
 import unsup_jax as uj
 
 COMMAND = Path(sys.executable).with_name("unsup-jax")
+READINGS = [(200, 4, "."), (300_000, 16, "."), (300_000, 16, ",")]
 PEER_SCRIPT = """
 import json, sys
 import pandas as pd
@@ -55,6 +57,32 @@ def time_cluster(title: str, table: Path, k: int, folder: Path, repeats: int) ->
     compare(f"{title}, k = {k} (quality: inertia)", ours, *peers, repeats=repeats)
 
 
+def time_choosing(folder: Path) -> None:
+    write_blobs(table := folder / "small.csv", 200_000, 10, 8)
+    command = [COMMAND, "cluster", table, "--json"]
+    given = process("with --k", *command, "--k", 8, cache=folder)
+    chosen = process("without", *command, cache=folder)
+    compare("200,000 x 10 CSV (quality: inertia)", given, chosen, repeats=1)
+
+
+def time_reading(folder: Path, rows: int, columns: int, decimal: str) -> None:
+    """A table reads its numbers when it is asked for them, so that is timed too."""
+    path, separator = folder / "read.csv", ";" if decimal == "," else ","
+    frame = pl.DataFrame(np.random.default_rng(1).normal(size=(rows, columns)).round(4))
+    frame.with_columns(name=pl.lit("text")).write_csv(
+        path, separator=separator, decimal_comma=decimal == ","
+    )
+    sides = [
+        Side("read_table", lambda: uj.io.read_table(path)),
+        Side("read_table, numbers", lambda: uj.io.read_table(path).numbers(range(columns))),
+    ]
+    if pd := peer("pandas"):
+        read = partial(pd.read_csv, path, sep=separator, decimal=decimal)
+        sides.append(Side("pandas", read))
+        sides.append(Side("pandas, to_numpy", lambda: read().iloc[:, :columns].to_numpy()))
+    compare(f"Reading {rows:,} x {columns}, decimal mark {decimal!r}", *sides, repeats=7)
+
+
 def write_blobs(path: Path, rows: int, columns: int, k: int) -> None:
     random = np.random.default_rng(0)
     centres = random.uniform(-10, 10, (k, columns)).astype(np.float32)
@@ -65,7 +93,7 @@ def write_blobs(path: Path, rows: int, columns: int, k: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="the folder that holds clustering/letter.csv")
-    parser.add_argument("--only", choices=["help", "letter", "large"])
+    parser.add_argument("--only", choices=["help", "reading", "letter", "large", "choosing"])
     parser.add_argument("--large-k", type=int, default=8, help="more makes the peer slower")
     arguments = parser.parse_args()
     compileall.compile_dir(Path(uj.__file__).parent, quiet=1)  # as an installed package is
@@ -74,6 +102,11 @@ def main() -> None:
         folder = Path(name)
         if arguments.only in (None, "help"):
             time_help(folder)
+        if arguments.only in (None, "reading"):
+            for rows, columns, decimal in READINGS:
+                time_reading(folder, rows, columns, decimal)
+        if arguments.only in (None, "choosing"):
+            time_choosing(folder)
         if arguments.only in (None, "letter") and arguments.data:
             time_cluster("letter.csv", arguments.data / "clustering/letter.csv", 26, folder, 4)
         if arguments.only in (None, "large"):

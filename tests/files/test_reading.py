@@ -259,8 +259,9 @@ def test_a_value_under_a_blank_last_name_is_kept(read):
 
 
 @pytest.mark.parametrize("cell", ["x" * 140_000, '"' + "a, b\n" * 30_000 + 'c"'], ids=["x", "ab"])
-def test_a_very_long_cell(read, cell):
-    table = read(f"note,x\n{cell},1\nshort,2\n")
+@pytest.mark.parametrize("separator", ",;")
+def test_a_very_long_cell(read, cell, separator):
+    table = read(f"note~x\n{cell}~1\nshort~2\n".replace("~", separator))
     assert table.cells.rows() == [(cell.strip('"'), "1"), ("short", "2")]
 
 

@@ -1,7 +1,5 @@
-"""Bytes of delimited text to a grid of cells."""
+"""Delimited text in UTF-8 to a grid of cells."""
 
-import codecs
-import contextlib
 import io
 import itertools
 import re
@@ -13,61 +11,15 @@ import polars as pl
 from unsup_jax.io.numbers import NUMBER, UNIT
 
 SAMPLE_LINES = 100
-SAMPLE_BYTES = 2**16
 SEPARATORS = ("::", "\t", ";", "|", " ", ",")  # of two that fit equally, the first is taken
 UNIT_SEPARATOR = "\x1f"  # stands in for a separator of several characters
-WESTERN = "cp1252"
 
 _RECORD = re.compile(rb'(?=[\s\S])(?:[^"\n]++|"[^"]*+")*+\n?')
-_QUOTED = re.compile(rb'"[^"]*"')
+_QUOTED = re.compile(rb'(?<![^\s,;|])(?:"[^"]*")+')
+_OPEN_QUOTE = re.compile(rb'\n(?:[^\n]*[\t,;|])?"')
 _WORD = re.compile(rb'(?:"[^"]*")+(?!\S)|\S+')
 _DIGITS = r"\d+([.,]\d+)?|\d{1,3}((,\d{3})+(\.\d+)?|([. ]\d{3})+(,\d+)?)"
 _ONE_NUMBER = re.compile(rf"[-+]?{UNIT}?({_DIGITS})( ?{UNIT})?")
-_FOREIGN_WORD = re.compile(rb"(?<![A-Za-z])[A-Za-z]*+[\x80-\xff][@-\xff]*")
-
-
-def decode(data: bytes, encoding: str | None) -> tuple[bytes, str]:
-    """`data` as UTF-8 without a byte-order mark, and the encoding that it had."""
-    if encoding is None and b"\0" not in data[:16]:
-        with contextlib.suppress(UnicodeDecodeError):
-            return _as_utf8(data, "utf-8"), "utf-8"
-    encoding = encoding or _detect(data)
-    try:
-        return _as_utf8(data, encoding), encoding
-    except LookupError:
-        raise ValueError(f"--encoding {encoding} is no known encoding") from None
-
-
-def _as_utf8(data: bytes, encoding: str) -> bytes:
-    if encoding == "utf-8" and data.isascii():
-        return data
-    return data.decode(encoding).encode().removeprefix(codecs.BOM_UTF8)
-
-
-def _detect(data: bytes) -> str:
-    import chardet  # slow to load, and most files are UTF-8
-
-    # Rows of numbers drown the few words that tell one code page from another.
-    is_wide = b"\0" in data[:SAMPLE_BYTES]
-    lines = itertools.filterfalse(bytes.isascii, io.BytesIO(data))
-    words = _FOREIGN_WORD.findall(b"".join(itertools.islice(lines, 10 * SAMPLE_LINES)))
-    if not is_wide and 2 * sum(w.decode(errors="ignore").encode() == w for w in words) >= len(
-        words
-    ):
-        return "utf-8"  # a file of two encodings, whose error then names the line
-    sample = data if is_wide else b" ".join(dict.fromkeys(words))
-    found = chardet.detect_all(
-        sample[:SAMPLE_BYTES],
-        ignore_threshold=True,
-        encoding_era=chardet.EncodingEra.MODERN_WEB,
-        compat_names=False,
-    )
-    best = found[0]["encoding"]
-    if best is None:
-        raise ValueError("it is not text in a usual encoding; see --encoding")
-    western = next((each["confidence"] for each in found if each["encoding"] == WESTERN), 0)
-    is_clear = found[0]["confidence"] > western + 0.02 and sum(b > 127 for b in sample[:999]) > 3
-    return best if is_wide or is_clear else WESTERN
 
 
 def parse(text: bytes, separator: str | None) -> tuple[pl.DataFrame, list[int], str]:
@@ -79,10 +31,8 @@ def parse(text: bytes, separator: str | None) -> tuple[pl.DataFrame, list[int], 
     separator = separator or _find_separator(text)
     mark = separator if len(separator.encode()) == 1 and separator != " " else UNIT_SEPARATOR
     if separator == " ":
-        lines = map(
-            _WORD.findall if b'"' in text else bytes.split,
-            re.sub(rb"(?m)^# ", b"", text).splitlines(),
-        )
+        split = _WORD.findall if b'"' in text else bytes.split
+        lines = (split(line.removeprefix(b"# ")) for line in text.splitlines())
         text = b"\n".join(map(mark.encode().join, lines))
     elif mark != separator:
         text = text.replace(separator.encode(), mark.encode())
@@ -111,10 +61,10 @@ def parse(text: bytes, separator: str | None) -> tuple[pl.DataFrame, list[int], 
 
 def _find_separator(text: bytes) -> str:
     """The separator that splits the longest run of lines equally, or else the most lines."""
-    sample = b"".join(
-        itertools.islice((line for line in io.BytesIO(text) if line.strip()), SAMPLE_LINES)
-    )
-    lines = _QUOTED.sub(b"text", sample).decode().splitlines() or [""]
+    written = (line for line in io.BytesIO(text) if line.strip())
+    sample = _QUOTED.sub(b"text", b"".join(itertools.islice(written, SAMPLE_LINES)))
+    sample = _OPEN_QUOTE.split(sample, 1)[0]  # it may end within a cell of many lines
+    lines = [line.decode() for line in sample.splitlines()] or [""]
     present = [each for each in SEPARATORS if each in "".join(lines[len(lines) // 2 :])]
     numeric = [bool(NUMBER.fullmatch(word)) and word[-1] != "," for word in lines[-1].split()]
     if " " in present and not (all(numeric) or (any(numeric) and present == [" "])):
@@ -159,5 +109,5 @@ def _widths(text: bytes, separator: str, quote: str | None) -> Iterator[tuple[in
     """The line on which each row starts, and its number of cells."""
     line = 1
     for row in (match[0] for match in _RECORD.finditer(text)) if quote else io.BytesIO(text):
-        yield line, (_QUOTED.sub(b"", row) if quote else row).count(separator.encode()) + 1
+        yield line, (b"".join(row.split(b'"')[::2]) if quote else row).count(separator.encode()) + 1
         line += row.count(b"\n")

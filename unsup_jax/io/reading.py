@@ -12,7 +12,7 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from unsup_jax.io import delimited, layout
+from unsup_jax.io import delimited, encodings, layout
 from unsup_jax.io.tables import GUARDED, Table, as_table, counted, numbered_name
 from unsup_jax.parallel import quotas
 
@@ -77,7 +77,7 @@ def parse_table(
             return as_table(pl.read_parquet(data), source, decimal)
         if data.startswith((XLSX, XLS)):
             return _read_sheet(data, source, sheet, skip, header, decimal)
-        data, found = delimited.decode(data, encoding)
+        data, found = encodings.decode(data, encoding)
         if not encoding and not found.startswith("utf"):
             log.warning(f"{source}: read as {found}; --encoding names another")
         grid, widths, separator = delimited.parse(data.split(b"\n", skip)[-1], separator)
