@@ -64,15 +64,12 @@ def ends_in_a_sum(numbers: pl.DataFrame) -> bool:
 
 def blank_rows(cells: pl.DataFrame) -> pl.Series:
     """Which rows hold nothing, or only rules and fences such as --- and ```."""
-
-    def is_blank(cell: pl.Expr) -> pl.Expr:
-        return cell.cast(pl.String).str.contains(r"^[-` \t]*$").fill_null(True)
-
-    cells = by_position(cells)
-    blank = cells.select(is_blank(pl.last()) & is_blank(pl.first())).to_series()
+    last = cells[:, -1].alias("").cast(pl.String)
+    blank = ((last < "-.") | (last == "```")).fill_null(True)  # what sorts later is no blank
     if blank.any():
-        rest = cells.filter(blank).select(pl.all_horizontal(is_blank(pl.all()))).to_series()
-        blank.scatter(blank.arg_true(), rest)
+        is_blank = pl.all().cast(pl.String).str.contains(r"^\s*(-*|```)\s*$").fill_null(True)
+        suspects = by_position(cells).filter(blank).select(pl.all_horizontal(is_blank))
+        blank.scatter(blank.arg_true(), suspects.to_series())
     return blank
 
 
