@@ -26,8 +26,10 @@ FORMULA_START = "[-+=@\t\r]"
 GUARDED = f"^'({FORMULA_START})"  # by the apostrophe that keeps a spreadsheet from computing
 
 
-class TypedFrame(pl.DataFrame):
-    """Cells from a source that has types, so that its text is known to be meant as text."""
+class ExtendedTable(pl.DataFrame):
+    """A table's cells and new columns. The writer asks the `table` what its text stands for."""
+
+    table: "Table"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -172,8 +174,9 @@ class Table:
             while kept in frame:
                 kept += "_"
             frame = frame.rename({name: kept})
-        frame = frame.hstack(_frame_of(columns))
-        return TypedFrame(frame) if self.is_typed else frame
+        extended = ExtendedTable(frame.hstack(_frame_of(columns)))
+        extended.table = self
+        return extended
 
     def filter(self, keep: pl.Series) -> Self:
         """The rows for which `keep` is true."""

@@ -14,8 +14,8 @@ import polars.selectors as cs
 
 from unsup_jax.core.columns import ID_NAME
 from unsup_jax.io.atomic import write_atomically
-from unsup_jax.io.numbers import NUMBER
-from unsup_jax.io.tables import FORMULA_START, Table, TableLike, TypedFrame, as_table
+from unsup_jax.io.numbers import NUMBER, UNIT
+from unsup_jax.io.tables import FORMULA_START, ExtendedTable, Table, TableLike, as_table
 
 SHEET_ROWS, SHEET_COLUMNS, CELL_CHARACTERS = 2**20 - 1, 2**14, 2**15 - 1
 NULLS = ["", "NA", "NaN", "nan", "null", "NULL"]  # what programs write for a missing number
@@ -33,17 +33,19 @@ def write_table(
     Args:
         path: Its end picks the format: .parquet, .xlsx, .tsv, else CSV; .gz compresses text.
             `-` is standard output.
-        table: A data frame, a dict of columns or a Table.
-        numbers: Columns of measurements, in which 1.50 may become the number 1.5.
+        table: A data frame, a dict of columns, a Table or what its `with_columns` returns.
+        numbers: A Table's columns of measurements, in which `1,50` becomes the number 1.5 too.
         header: Whether text starts with the columns' names.
     """
     frame = table if isinstance(table, pl.DataFrame) else as_table(table).cells
     suffix = table_suffix(path)
     if suffix != ".parquet" and (nested := frame.select(cs.nested() | cs.binary()).columns):
         raise ValueError(f"the column {nested[0]!r} holds lists or bytes: write Parquet")
-    is_typed = table.is_typed if isinstance(table, Table) else isinstance(table, TypedFrame)
-    if suffix in (".parquet", ".xlsx") and not is_typed:
-        frame = _with_numbers(frame, numbers)
+    source = getattr(table, "table", None) if isinstance(table, ExtendedTable) else table
+    if suffix in (".parquet", ".xlsx") and not (isinstance(source, Table) and source.is_typed):
+        frame = _with_numbers(frame)
+        if isinstance(source, Table):
+            frame = frame.with_columns(_measurements(source, frame, numbers))
     # Laid out in memory, because each library has its own errors for a full disk or a closed pipe.
     content = BytesIO()
     if suffix == ".parquet":
@@ -85,26 +87,30 @@ def _inert(cells: pl.Expr) -> pl.Expr:
     return pl.when(is_formula).then("'" + cells).otherwise(cells).name.keep()
 
 
-def _with_numbers(frame: pl.DataFrame, measured: Collection[str]) -> pl.DataFrame:
+def _with_numbers(frame: pl.DataFrame) -> pl.DataFrame:
     """With text columns as numbers where no zero, sign or digit is lost by that."""
     text = cs.string()
     if not (names := frame.select(text).columns):
         return frame
     present = frame.select(pl.when(~text.is_in(NULLS)).then(text))
     is_whole = text.str.contains(f"^{WHOLE}$")
-    is_decimal = is_whole | text.str.contains(f"^{DECIMAL}$")
     respelt = text.cast(pl.Float64, strict=False).cast(pl.String)
-    is_exact = is_whole | (text == respelt) | text.str.contains(r"[eE]|^.{0,16}[1-9]$")
-    wholes, decimals, exact = (
-        present.select(kind.all() & (text.count() > 0)).row(0, named=True)
-        for kind in (is_whole, is_decimal, is_exact)
+    is_exact = (text == respelt) | text.str.contains(r"[eE]|^.{0,16}[1-9]$")
+    wholes, decimals = (
+        present.select(kind.all() & (text.count() > 0)).row(0)
+        for kind in (is_whole, is_whole | (text.str.contains(f"^{DECIMAL}$") & is_exact))
     )
     return frame.with_columns(
-        present[name].cast(pl.Int64 if wholes[name] else pl.Float64)
-        for name in names
-        if wholes[name]
-        or (decimals[name] and (name in measured or (exact[name] and not ID_NAME.fullmatch(name))))
+        present[name].cast(pl.Int64 if whole else pl.Float64)
+        for name, whole, decimal in zip(names, wholes, decimals, strict=True)
+        if whole or (decimal and not ID_NAME.fullmatch(name))
     )
+
+
+def _measurements(table: Table, frame: pl.DataFrame, names: Collection[str]) -> list[pl.Series]:
+    """The values of those columns that are still text, unless a sign such as $ would be lost."""
+    found = {name for name in map(table.find, names) if name and frame[name].dtype == pl.String}
+    return [table.values[name] for name in found if not frame[name].str.contains(UNIT).any()]
 
 
 def _write_sheet(file: BinaryIO, frame: pl.DataFrame) -> None:
