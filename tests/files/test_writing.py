@@ -84,10 +84,10 @@ def test_typed_cells_keep_their_types(tmp_path, source, name):
 
 
 def test_measurements_are_numbers_however_they_were_spelt(tmp_path):
-    (tmp_path / "in.csv").write_text("x;n;price;v\n1,50;1.070;2 €;1.10\n2,00;900;3 €;2.5\n")
+    (tmp_path / "in.csv").write_text("x;n;price;v\n1,50;1.070;2 €;1,10\n2,00;900;3 €;2,5\n")
     rows = uj.io.read_table(tmp_path / "in.csv").with_columns({})
     uj.io.write_table(tmp_path / "t.parquet", rows, numbers=["X", "n", "price"])
-    assert pl.read_parquet(tmp_path / "t.parquet").row(0) == (1.5, 1070, "2 €", "1.10")
+    assert pl.read_parquet(tmp_path / "t.parquet").row(0) == (1.5, 1070, "2 €", "1,10")
 
 
 def test_what_a_sheet_cannot_hold_is_refused_before_anything_is_written(tmp_path):

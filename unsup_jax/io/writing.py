@@ -110,7 +110,11 @@ def _with_numbers(frame: pl.DataFrame) -> pl.DataFrame:
 def _measurements(table: Table, frame: pl.DataFrame, names: Collection[str]) -> list[pl.Series]:
     """The values of those columns that are still text, unless a sign such as $ would be lost."""
     found = {name for name in map(table.find, names) if name and frame[name].dtype == pl.String}
-    return [table.values[name] for name in found if not frame[name].str.contains(UNIT).any()]
+    return [
+        pl.Series(name, table.numbers([name], allow_missing=True)[:, 0], nan_to_null=True)
+        for name in found
+        if not frame[name].str.contains(UNIT).any()
+    ]
 
 
 def _write_sheet(file: BinaryIO, frame: pl.DataFrame) -> None:
