@@ -64,7 +64,13 @@ def test_signs_that_disagree_or_are_too_few_are_an_error(column, cells, separato
 
 
 def test_two_currencies_are_not_one_quantity():
-    assert not uj.io.as_table({"price": ["$5", "€7", "$9"]}).is_numeric("price")
+    with pytest.raises(ValueError, match="row 2, column 'price' holds '€7'"):
+        uj.io.prepare({"price": ["$5", "€7", "$9"]})
+
+
+def test_a_column_that_shows_both_marks_does_not_settle_the_likes_of_1070(column):
+    with pytest.raises(ValueError, match=r"holds '1,070'.*ambiguous"):
+        column(["12,5", "1,070", "1,200,000"], ";")
 
 
 @given(

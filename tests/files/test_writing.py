@@ -1,6 +1,6 @@
 import os
 import zipfile
-from datetime import date, datetime
+from datetime import date, datetime, time
 
 import numpy as np
 import polars as pl
@@ -74,7 +74,8 @@ def test_cells_go_out_as_they_came_in(tmp_path, name, separator):
 def test_typed_cells_keep_their_types(tmp_path, source, name):
     days, moments = [date(2024, 2, 13), None], [datetime(2024, 2, 13, 11, 30), None]
     given = pl.DataFrame(
-        {"code": ["12", "7"], "n": [900, 3], "x": [900, 1.125], "day": days, "at": moments},
+        {"code": ["12", "7"], "n": [900, 3], "x": [900, 1.125], "day": days, "at": moments}
+        | {"clock": [time(11, 30), None]},
         schema_overrides={"x": pl.Float64, "at": pl.Datetime("ms")},
     )
     uj.io.write_table(tmp_path / source, uj.io.as_table(given))

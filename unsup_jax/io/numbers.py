@@ -43,10 +43,7 @@ def read_numbers(cells: pl.DataFrame, decimal: str | None, usual: str) -> pl.Dat
     for i, (name, dtype) in enumerate(cells.schema.items()):
         alike[dtype, marks.get(name), " " in samples.get(name, "")].append(i)
     values = cells.with_columns(_plain(pl.nth(places), *kind) for kind, places in alike.items())
-    values = values.fill_nan(None)
-    if unread := [name for name in marks if values[name].null_count() > cells[name].null_count()]:
-        spelt = _spelt_numbers(cells[unread], values[unread])
-        values = _with_spelt_numbers(values, spelt, marks, decimal, usual)
+    values = _with_spelt_numbers(cells, values.fill_nan(None), marks, decimal, usual)
     values.columns = names
     return values
 
@@ -95,6 +92,8 @@ def _spelt_numbers(cells: pl.DataFrame, plain: pl.DataFrame) -> dict[str, pl.Dat
     if found.is_empty():
         return {}
     found = found.join(_readings(found["cell"].unique()), on="cell")
+    unit = pl.col("unit")  # a euro among dollars is not of the same quantity
+    found = found.filter((unit == unit.drop_nulls().mode().min().over("column")).fill_null(True))
     names = cells.columns
     return {names[i]: part for (i,), part in found.partition_by("column", as_dict=True).items()}
 
@@ -117,44 +116,46 @@ def _readings(cells: pl.Series) -> pl.DataFrame:
 
 
 def _with_spelt_numbers(
+    cells: pl.DataFrame,
     values: pl.DataFrame,
-    spelt: dict[str, pl.DataFrame],
     marks: dict[str, str | None],
     decimal: str | None,
     usual: str,
 ) -> pl.DataFrame:
     """`values` with what is certain filled in first, and then the likes of 1.070 and 1,070."""
+    unread = [name for name in marks if values[name].null_count() > cells[name].null_count()]
+    if not unread or not (spelt := _spelt_numbers(cells[unread], values[unread])):
+        return values
     shown = {name: {mark} if mark else set() for name, mark in marks.items()}
     columns, doubtful = {}, {}
     for name, part in spelt.items():
-        if part["unit"].drop_nulls().n_unique() > 1:
-            continue  # dollars among euros are not one quantity
         rows, point, comma = (part[key].to_numpy() for key in ("row", ".", ","))
         if decimal == ".":
             comma = np.full_like(point, np.nan)
-        only_point, only_comma = (
-            np.isnan(comma) > np.isnan(point),
-            np.isnan(point) > np.isnan(comma),
-        )
-        shown[name] |= {mark for mark, only in [(".", only_point), (",", only_comma)] if only.any()}
+        for sign, own, other in (".", point, comma), (",", comma, point):
+            if (np.isnan(other) & ~np.isnan(own)).any():
+                shown[name].add(sign)
+        two_ways = (point < comma) | (point > comma)
         columns[name] = values[name].to_numpy(writable=True)
-        columns[name][rows] = np.where(only_comma, comma, point)
-        if (differs := (point < comma) | (point > comma)).any():
-            columns[name][rows[differs]] = np.nan
-            doubtful[name] = part.filter(differs)
+        columns[name][rows] = np.where(two_ways, np.nan, np.fmax(point, comma))
+        if len(shown[name]) == 2 and not decimal:  # so the quick way has trusted one too soon
+            columns[name][cells[name].str.contains(TWO_WAYS.pattern).fill_null(False)] = np.nan
+        elif two_ways.any():
+            doubtful[name] = part.filter(two_ways)
 
     values = values.with_columns(pl.Series(n, c, nan_to_null=True) for n, c in columns.items())
     numeric = [name for name in shown if 2 * values[name].count() >= values.height]
     others = set().union(*(shown[name] for name in numeric))
     for name, part in doubtful.items():
-        own = {decimal} if decimal else shown[name]
-        own = own or _likely_marks(part["bare"], columns[name], others, usual)
-        if len(own) == 1:
-            columns[name][part["row"].to_numpy()] = part[own.pop()].to_numpy()
+        own_mark = decimal or next(iter(shown[name]), None)
+        if mark := own_mark or _likely_mark(part["bare"], columns[name], others, usual):
+            columns[name][part["row"].to_numpy()] = part[mark].to_numpy()
     return values.with_columns(pl.Series(n, columns[n], nan_to_null=True) for n in doubtful)
 
 
-def _likely_marks(doubtful: pl.Series, whole: np.ndarray, others: set[str], usual: str) -> set[str]:
+def _likely_mark(
+    doubtful: pl.Series, whole: np.ndarray, others: set[str], usual: str
+) -> str | None:
     """The decimal mark of a column with nothing but integers and the likes of 1.070.
 
     No single sign is trusted against another: the separator's `usual` mark, the marks that `others`
@@ -162,14 +163,14 @@ def _likely_marks(doubtful: pl.Series, whole: np.ndarray, others: set[str], usua
     """
     written, opposite = ".," if "." in doubtful[0] else ",."
     if doubtful.str.contains(opposite, literal=True).any():
-        return set()
+        return None
     sizes = np.abs(whole)
     is_padded = doubtful.str.ends_with("0").any() and (sizes > 0).any()
     has_hundreds = ((sizes >= 100) & (sizes < 1000)).any()
     counts = is_padded or (has_hundreds and not (written == usual and written in others))
     is_customary = written == usual and others != {opposite}
     if not counts and (is_customary or others == {written} == {"."}):
-        return {written}
+        return written
     if opposite == usual and written not in others and (counts or others):
-        return {opposite}
-    return set()
+        return opposite
+    return None

@@ -152,6 +152,8 @@ def _sheet_column(text: pl.Series, typed: pl.Series, numbers: pl.Series) -> pl.S
     if typed.dtype in (pl.String, pl.Null) or typed.null_count() > text.null_count():
         rounded = text.cast(pl.Float64, strict=False) != numbers  # to nine decimals
         return text.zip_with(~rounded.fill_null(False), numbers.cast(pl.String))
+    if typed.dtype == pl.Datetime and (typed.dt.year() < 1900).all():  # on the sheet's day 0
+        return typed.dt.time()
     narrow = pl.Date if typed.dtype == pl.Datetime else pl.Int64
     if typed.dtype in (pl.Datetime, pl.Float64):
         narrowed = typed.cast(narrow, strict=False)

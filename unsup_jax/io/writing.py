@@ -42,8 +42,9 @@ def write_table(
     if suffix != ".parquet" and (nested := frame.select(cs.nested() | cs.binary()).columns):
         raise ValueError(f"the column {nested[0]!r} holds lists or bytes: write Parquet")
     source = getattr(table, "table", None) if isinstance(table, ExtendedTable) else table
-    if suffix in (".parquet", ".xlsx") and not (isinstance(source, Table) and source.is_typed):
-        frame = _with_numbers(frame)
+    if suffix in (".parquet", ".xlsx"):
+        if not (isinstance(source, Table) and source.is_typed):
+            frame = _with_numbers(frame)
         if isinstance(source, Table):
             frame = frame.with_columns(_measurements(source, frame, numbers))
     # Laid out in memory, because each library has its own errors for a full disk or a closed pipe.
