@@ -76,6 +76,12 @@ def test_every_restarts_state_and_history_is_kept(algorithm):
     assert done.histories["loss"].shape == (5, 30)
 
 
+def test_restarts_that_stop_apart_have_histories_of_one_length(algorithm):
+    done = uj.run(algorithm, KEY, TARGET, restarts=5, until=small, progress=lambda *_: None)
+    lengths = (done.histories["loss"] > 0).sum(1)
+    assert lengths.min() < lengths.max() == done.histories["loss"].shape[1]
+
+
 def test_until_stops_after_the_first_step_that_meets_it(algorithm):
     seen, progress = [], []
     watch = {"callback": lambda *a: seen.append(a), "progress": lambda *a: progress.append(a)}

@@ -12,7 +12,7 @@ from unsup_jax import parallel
 from unsup_jax.core import checks
 from unsup_jax.core.algorithm import Algorithm, Info, as_pytree
 from unsup_jax.core.record import Record
-from unsup_jax.core.restarts import Count, Team, best_of, stacked, used_part
+from unsup_jax.core.restarts import Count, Team, best_of, stacked, stacked_logs
 from unsup_jax.core.trials import Job, Log, Trial
 
 SEGMENTS = 20  # how often a run is watched, unless `every` says otherwise
@@ -45,9 +45,8 @@ class Run(Record, saved_as="core.driver.Run"):
 
     @property
     def histories(self) -> Info:
-        """Every kept restart's history, (restarts, steps), if none stopped early."""
-        log = stacked(self.team.logs, self.team)
-        return log.infos if parallel.is_traced() else used_part(log).infos
+        """Every kept restart's history, (restarts, steps), with zeros after an early stop."""
+        return stacked_logs(self.team).infos
 
     @property
     def metrics(self) -> Info:

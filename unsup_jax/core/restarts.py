@@ -79,6 +79,12 @@ class Team(Record, saved_as="core.restarts.Team"):
         first = self.groups[0]
         if np.ndim(first.steps):
             return *_least((first, self.logs[0])), first.loss
+        if len(self.groups) == 1:  # choosing would make every leaf vary under vmap
+            return (
+                first,
+                self.logs[0],
+                first.loss[None] if parallel.is_traced() else np.array([first.loss]),
+            )
         if parallel.is_traced():
             stack = stacked(self._pairs(), self)
             return *_least(stack), stack[0].loss
@@ -210,6 +216,18 @@ def _joined(before: Log, after: Log) -> Log:
     if not before.infos:  # stepped on the host, for no steps
         return after
     return jax.tree.map(lambda *both: np.concatenate(both, axis), *map(used_part, (before, after)))
+
+
+def stacked_logs(team: Team) -> Log:
+    """Every restart's log as one, with zeros after an early stop."""
+    if parallel.is_traced():
+        return stacked(team.logs, team)
+    longest = max(len(log.ran) for log in team.logs)
+
+    def padded(leaf: np.ndarray) -> np.ndarray:
+        return np.pad(leaf, [(0, longest - len(leaf))] + [(0, 0)] * (leaf.ndim - 1))
+
+    return used_part(stacked(jax.tree.map(padded, team.logs), team))
 
 
 def used_part(log: Log) -> Log:

@@ -10,7 +10,7 @@ from numpy import ndarray
 from numpy.lib.stride_tricks import as_strided
 
 _SAME_NAMES = ["abs", "add", "ceil", "cos", "exp", "expm1", "floor", "log", "log1p", "sign", "sin"]
-_SAME_NAMES += ["sqrt", "square", "tanh"]
+_SAME_NAMES += ["sinh", "sqrt", "square", "tanh"]
 _ELEMENTWISE: dict[str, Callable[..., Any]] = {name: getattr(np, name) for name in _SAME_NAMES} | {
     "asinh": np.arcsinh,
     "sub": np.subtract,
@@ -185,6 +185,8 @@ def _triangular_solve(
 
 
 def _sort(*arrays: ndarray, dimension: int, num_keys: int, **_: Any) -> list[ndarray]:
+    if len(arrays) == 1:
+        return [np.sort(arrays[0], dimension)]
     order = np.lexsort(arrays[:num_keys][::-1], dimension)
     return [np.take_along_axis(array, order, dimension) for array in arrays]
 

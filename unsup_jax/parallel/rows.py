@@ -37,6 +37,7 @@ class Rows:
     origin: Any = 0.0
     scale: Any = 1.0
     widen: bool = True  # whether, with x64 on, a float32 source gives float64 blocks
+    gaps: bool = False  # whether NaN stands for a missing value, and so is no fault
     window: range | None = None  # the rows of the source that are in use, if not all
     counts: tuple[int, ...] = ()  # how many rows each process holds, if they are shared
     _staged: dict[Any, Any] = dataclasses.field(default_factory=dict, init=False, repr=False)
@@ -148,7 +149,7 @@ class Rows:
             taken = x, self.own_weights[indices]
         else:
             taken = self._take_by_block(indices)
-        if not np.isfinite(taken[0]).all():
+        if not self._allows(taken[0]).all():
             self.require_finite()
         return taken
 
@@ -212,6 +213,9 @@ class Rows:
             return taken
         return jax.tree.map(lambda array: array[np.argsort(order)], taken)
 
+    def _allows(self, values: np.ndarray) -> np.ndarray:
+        return ~np.isinf(values) if self.gaps else np.isfinite(values)
+
     def _read(self, start: int) -> np.ndarray:
         rows = self._window[start : start + self._starts.step]
         return as_numbers(self.source[rows.start : rows.stop], "x")
@@ -228,7 +232,7 @@ class Rows:
         raw = self._read(start)
         block = self._prepared(raw, scratch)
         if not seen:
-            _require_finite(block[: len(raw)], raw, self._window[start])
+            _require(self._allows(block[: len(raw)]), raw, self._window[start])
         weights = scratch.empty("weights", block.shape[:1], block.dtype)
         weights[: len(raw)], weights[len(raw) :] = self.own_weights[start : start + len(raw)], 0
         self._staged[name] = to_devices((block, weights), split=True) if keep else None
@@ -300,8 +304,8 @@ def _in_words(value: float) -> str:
     return "NaN" if np.isnan(value) else "infinity" if np.isinf(value) else f"too large {value}"
 
 
-def _require_finite(block: np.ndarray, raw: np.ndarray, first_row: int) -> None:
-    if not (finite := np.isfinite(block)).all():
-        row, column = np.unravel_index(finite.argmin(), finite.shape)
+def _require(allowed: np.ndarray, raw: np.ndarray, first_row: int) -> None:
+    if not allowed.all():
+        row, column = np.unravel_index(allowed.argmin(), allowed.shape)
         found = _in_words(raw[row, column])
         raise ValueError(f"x holds {found} at row {first_row + row}, column {column}")
