@@ -1,6 +1,7 @@
 import jax
 import numpy as np
 import pytest
+import scipy.stats
 
 import unsup_jax as uj
 
@@ -43,3 +44,14 @@ def test_a_traced_index_out_of_range_gives_nan():
     assert first_reward(np.zeros(6, int), 0) == 100
     assert np.isnan(first_reward(np.zeros(6, int), 6))
     assert np.isnan(first_reward(np.full(6, -1), 2))
+
+
+def test_a_long_list_of_outcomes_is_drawn_with_its_probabilities():
+    chances = np.random.default_rng(0).dirichlet(np.ones(150)) * (np.arange(150) % 3 > 0)
+    chances[32:70] = 0
+    chances /= chances.sum()
+    mdp = uj.mdp.dense(np.tile(chances, (150, 1, 1)), np.zeros(150))
+    states = uj.mdp.rollout(KEYS[0], mdp, np.zeros(150, int), steps=20_000, start=1).states[1:]
+    counts, possible = np.bincount(states, minlength=150), chances > 0
+    assert not counts[~possible].any()
+    assert scipy.stats.chisquare(counts[possible], len(states) * chances[possible]).pvalue > 0.01

@@ -89,3 +89,12 @@ def test_traced_faults_come_back_in_the_status(method):
         found = solve(mdp, gamma)
         assert found.failed
         assert not found.converged
+
+
+def test_a_built_mdp_cannot_change_behind_its_checks():
+    table = UNIFORM.copy()
+    mdp = uj.mdp.dense(table, REWARDS)
+    table[0] = 7
+    assert (mdp.probabilities == 0.25).all()
+    with pytest.raises(ValueError, match="read-only"):
+        mdp.probabilities[0] = 7

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import unsup_jax as uj
-from unsup_jax.mdp.iteration import FEW_STATES
+from unsup_jax.mdp.evaluation import FEW_STATES
 
 pytestmark = pytest.mark.xdist_group("mdp")  # one worker compiles the shared programs
 METHODS = ["value", "policy", "modified"]

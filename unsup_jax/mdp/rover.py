@@ -1,15 +1,27 @@
-"""The Mars rover: states in a row, with a prize at each end."""
+"""Entry: the Mars rover: states in a row, with a prize at each end."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
+from jax import Array
 
 from unsup_jax.core import checks
-from unsup_jax.mdp.problem import MDP, sparse
+from unsup_jax.mdp.model import MDP
+from unsup_jax.mdp.problem import sparse
 
 
-def mars_rover(misstep: Any = 0.0, rewards: Any = (100, 0, 0, 0, 0, 40)) -> MDP:
-    """Action 0 goes left and 1 right, but with chance `misstep` the other way. Both ends stop."""
+def mars_rover(
+    misstep: float | Array = 0.0, rewards: Sequence[float] | Array = (100, 0, 0, 0, 0, 40)
+) -> MDP:
+    """A row of states in which action 0 goes left and 1 right. Both ends are terminal.
+
+    Args:
+        misstep: The chance of going the other way.
+        rewards: One for each state, (states,).
+
+    Returns:
+        The MDP.
+    """
     checks.require_between(misstep, "misstep", 0, 1)
     rewards = checks.as_numbers(rewards, "rewards")
     states = np.arange(len(rewards))

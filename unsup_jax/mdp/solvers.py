@@ -1,97 +1,156 @@
-"""Solving an MDP and evaluating a policy, each with a bound on the error."""
+"""Entry: solving an MDP and evaluating a policy, each with a bound on the error."""
 
-from typing import Any
+from typing import get_args
 
-import jax
-import jax.numpy as jnp
+from jax import Array
+from jax.core import Tracer
+from jax.typing import ArrayLike
 
 from unsup_jax.core import checks
+from unsup_jax.core.algorithm import Algorithm
+from unsup_jax.core.driver import run
 from unsup_jax.core.precision import in_float64
-from unsup_jax.core.record import Record
-from unsup_jax.mdp import iteration
-from unsup_jax.mdp.bellman import backup, centred, follow, rounding
-from unsup_jax.mdp.iteration import MAX_STEPS, Estimate, Goal
-from unsup_jax.mdp.problem import MDP, checked, checked_gamma, checked_policy
+from unsup_jax.mdp import bellman
+from unsup_jax.mdp.convergence import converged
+from unsup_jax.mdp.evaluation import MAX_STEPS
+from unsup_jax.mdp.iteration import Iteration, Method, fastest, solution
+from unsup_jax.mdp.model import MDP, Solution
+from unsup_jax.mdp.problem import checked, checked_gamma, checked_policy, checked_values, rescaled
 
-_METHODS = {
-    "auto": iteration.fastest_iteration,
-    "value": iteration.value_iteration,
-    "policy": iteration.policy_iteration,
-    "modified": iteration.modified_policy_iteration,
-}
+Start = Solution | ArrayLike | None
 
 
-class Solution(Record, saved_as="mdp.Solution"):
-    q: Any  # (states, actions)
-    values: Any  # (states,)
-    policy: Any  # the best action in each state, by `q`
-    error_bound: Any  # no entry of `q` or `values` is further than this from the exact one
-    steps: Any  # improvements of the values or the policy
-    converged: Any
+def algorithm(
+    gamma: ArrayLike, method: Method = "auto", *, tol: ArrayLike = 0.0, start: Start = None
+) -> Algorithm:
+    """The iteration that `solve` runs, to step by hand or through `uj.run`. Its data is an MDP.
 
-    @property
-    def failed(self) -> Any:
-        """Whether a traced call met a faulty probability, index, reward or discount."""
-        return ~(self.error_bound < float("inf"))
+    Args:
+        gamma: The discount, at least 0 and below 1.
+        method: As in `solve`.
+        tol: The error at which a step reports "converged".
+        start: An earlier solution, or values (states,), to begin with.
 
-    @property
-    def metrics(self) -> dict[str, Any]:
-        return {"mean_value": self.values.mean(axis=-1), "error_bound": self.error_bound}
+    Returns:
+        An algorithm whose result is a `Solution`. A step's "loss" bounds the error of the values,
+        but for rounding. It draws nothing, so the key may be None.
+    """
+    iteration = _iteration(gamma, method, tol, start, None)
+    return Algorithm.of(iteration).replace(prepare=_prepared)
 
 
 def solve(
-    mdp: MDP, gamma: Any, *, method: str = "auto", tol: Any = 0.0, max_steps: Any = MAX_STEPS
+    mdp: MDP,
+    gamma: ArrayLike,
+    *,
+    method: Method = "auto",
+    tol: ArrayLike = 0.0,
+    max_steps: ArrayLike = MAX_STEPS,
+    start: Start = None,
 ) -> Solution:
     """The optimal Q-values, values and policy.
 
-    `method` is "value", "policy" or "modified" policy iteration, or "auto" to choose by size.
-    It stops once `error_bound` is down to `tol`, or to what rounding allows.
+    Args:
+        mdp: From `dense` or `sparse`.
+        gamma: The discount, at least 0 and below 1.
+        method: "value", "policy" or "modified" policy iteration, or "auto" to choose by size.
+        tol: It stops once `error_bound` is down to this, or to what rounding allows.
+        max_steps: The most iterations.
+        start: An earlier solution, or values (states,), to begin with.
+
+    Returns:
+        A `Solution`: `q` (states, actions), `values` and `policy` (states,), and `error_bound`.
     """
-    checks.require_choice(method, "method", _METHODS)
-    return _solve(checked(mdp), _goal(gamma, tol, max_steps), method=method)
+    mdp = checked(mdp)
+    checks.require_between(max_steps, "max_steps", 1)
+    iteration = _iteration(gamma, method, tol, start, mdp)
+    return _solve(mdp, iteration, max_steps, rescale=_is_unscaled(mdp))
 
 
 def evaluate(
-    mdp: MDP, policy: Any, gamma: Any, *, tol: Any = 0.0, max_steps: Any = MAX_STEPS
+    mdp: MDP,
+    policy: ArrayLike,
+    gamma: ArrayLike,
+    *,
+    tol: ArrayLike = 0.0,
+    max_steps: ArrayLike = MAX_STEPS,
+    start: Start = None,
 ) -> Solution:
-    """The values of a policy: an action for each state, or (states, actions) probabilities.
+    """The values of a policy.
 
-    The result's `policy` is greedy for these values, and so at least as good as the given one.
+    Args:
+        mdp: From `dense` or `sparse`.
+        policy: An action for each state (states,), or probabilities (states, actions).
+        gamma: The discount, at least 0 and below 1.
+        tol: It stops once `error_bound` is down to this, or to what rounding allows.
+        max_steps: The most iterations.
+        start: An earlier solution, or values (states,), to begin with.
+
+    Returns:
+        A `Solution`, whose `policy` is greedy for these values, and so at least as good.
     """
     mdp = checked(mdp)
-    return _evaluate(mdp, checked_policy(mdp, policy), _goal(gamma, tol, max_steps))
-
-
-def _goal(gamma: Any, tol: Any, max_steps: Any) -> Goal:
-    checks.require_between(tol, "tol", 0)
     checks.require_between(max_steps, "max_steps", 1)
-    return Goal(checked_gamma(gamma), tol * 1.0, max_steps)
-
-
-@in_float64
-def _solve(mdp: MDP, goal: Goal, *, method: str) -> Solution:
-    estimate = _METHODS[method](mdp, goal, Estimate(jnp.zeros(mdp.num_states)))
-    return _solution(mdp, mdp, estimate, goal.gamma)
-
-
-@in_float64
-def _evaluate(mdp: MDP, policy: jax.Array, goal: Goal) -> Solution:
-    chain = follow(mdp, policy)
-    estimate = iteration.policy_evaluation(chain, goal, Estimate(jnp.zeros(mdp.num_states)))
-    return _solution(mdp, chain, estimate, goal.gamma)
-
-
-def _solution(mdp: MDP, solved: MDP, estimate: Estimate, gamma: jax.Array) -> Solution:
-    """The result for `mdp`, given the values of `solved`: itself, or it under one policy."""
-    values, error_bound = centred(solved, estimate.values, gamma)
-    q = backup(mdp, values, gamma)
-    bounded = jnp.where(mdp.rewards == -jnp.inf, 0, q)
-    error_bound += jnp.where(jnp.isfinite(bounded).all(), rounding(mdp, bounded), jnp.nan)
-    return Solution(
-        q=q,
-        values=backup(solved, values, gamma).max(axis=1),
-        policy=q.argmax(axis=1).astype(jnp.int32),
-        error_bound=error_bound,
-        steps=jnp.int32(estimate.steps),
-        converged=estimate.converged & jnp.isfinite(error_bound),
+    iteration = _iteration(
+        gamma, "policy" if fastest(mdp) == "policy" else "value", tol, start, mdp
     )
+    policy = checked_policy(mdp, policy)
+    return _evaluate(mdp, policy, iteration, max_steps, rescale=_is_unscaled(mdp))
+
+
+@in_float64
+def backup(mdp: MDP, values: Array, gamma: ArrayLike) -> Array:
+    """One Bellman backup: Q(s, a) = R(s, a) + γ E[V(s′)], or R(s, a) alone in a terminal state.
+
+    Args:
+        mdp: From `dense` or `sparse`.
+        values: V, (states,).
+        gamma: The discount.
+
+    Returns:
+        Q, (states, actions).
+    """
+    if values.shape != (mdp.num_states,):
+        raise ValueError(f"values must have shape {(mdp.num_states,)}, not {values.shape}")
+    return bellman.backup(mdp, values, gamma)
+
+
+def _iteration(
+    gamma: ArrayLike, method: Method, tol: ArrayLike, start: Start, mdp: MDP | None
+) -> Iteration:
+    checks.require_choice(method, "method", get_args(Method))
+    checks.require_between(tol, "tol", 0)
+    values = start.values if isinstance(start, Solution) else start
+    values = None if values is None else checked_values(mdp, values)
+    return Iteration(checked_gamma(gamma), tol * 1.0, values, method)
+
+
+def _is_unscaled(mdp: MDP) -> bool:
+    """A table that has stayed on an accelerator is rescaled there, in the solver's precision."""
+    return isinstance(mdp.probabilities, Array) and not isinstance(mdp.probabilities, Tracer)
+
+
+def _prepared(mdp: MDP) -> MDP:
+    mdp = checked(mdp)
+    return rescaled(mdp) if _is_unscaled(mdp) else mdp
+
+
+def _iterate(mdp: MDP, iteration: Iteration, steps: Array) -> Solution:
+    steps = steps.clip(max=2**30)
+    options = {"until": converged, "history": False, "keep_all": False}
+    return run(Algorithm.of(iteration), None, mdp, steps=steps, **options).model
+
+
+@in_float64
+def _solve(mdp: MDP, iteration: Iteration, steps: Array, *, rescale: bool) -> Solution:
+    return _iterate(rescaled(mdp) if rescale else mdp, iteration, steps)
+
+
+@in_float64
+def _evaluate(
+    mdp: MDP, policy: Array, iteration: Iteration, steps: Array, *, rescale: bool
+) -> Solution:
+    mdp = rescaled(mdp) if rescale else mdp
+    found = _iterate(bellman.follow(mdp, policy), iteration, steps)
+    q = bellman.backup(mdp, found.values, iteration.gamma)
+    return solution(mdp, q, found.values, found.error_bound, found.steps, found.converged)
