@@ -128,12 +128,23 @@ def test_a_large_sparse_mdp_agrees_with_its_dense_form(ends):
         assert np.abs(found.q - exact.q).max() <= found.error_bound + exact.error_bound < 1e-8
 
 
+@pytest.mark.parametrize("mixing", [1e-4, 1])
+def test_a_large_dense_chain_is_evaluated_however_slowly_it_mixes(mixing):
+    random, states = np.random.default_rng(0), FEW_STATES + 1
+    table = mixing * random.dirichlet(np.ones(states), (states, 1))
+    table += (1 - mixing) * np.roll(np.eye(states), 1, axis=1)[:, None]
+    mdp = uj.mdp.dense(table, random.random(states), terminal=[0])
+    found = uj.mdp.evaluate(mdp, np.zeros(states, int), 0.99)
+    assert np.abs(found.q - exact_q(mdp, np.ones((states, 1)), 0.99)).max() <= found.error_bound
+    assert found.converged and found.error_bound < 1e-9
+
+
 def test_the_backup_worked_by_hand():
     q = uj.mdp.backup(uj.mdp.mars_rover(0.25), np.array([100.0, 8, 4, 0, 0, 40]), 0.5)
     np.testing.assert_allclose(q[:3], [[100, 100], [38, 14], [3, 1]])
 
 
-def test_a_plain_call_keeps_float64_after_a_jit_closed_over_the_tables():
+def test_an_eager_call_keeps_float64_after_a_jit_closed_over_the_tables():
     mdp = random_mdp(1)[0]
     closed_over = jax.jit(lambda gamma: uj.mdp.solve(mdp, gamma).q)
     np.testing.assert_allclose(closed_over(0.5), best_q(mdp, 0.5), atol=1e-5)

@@ -47,7 +47,7 @@ def rough_values(chain: MDP, guess: Array, gamma: Array, tol: Array) -> Array:
 class Estimate(Record):
     values: Array
     convergence: Convergence
-    pace: Array | None = None  # the largest error at which `Aggregation` is still worth while
+    pace: Array | float = jnp.inf  # the largest error at which `Aggregation` is still worth while
 
 
 class Sweeps(Record):
@@ -84,7 +84,7 @@ class Aggregation(Record):
     tol: Array
 
     def init(self, key: None, chain: MDP) -> Estimate:
-        return Estimate(self.guess, Convergence.start(), Convergence.start().error)
+        return Estimate(self.guess, Convergence.start())
 
     def step(self, key: None, state: Estimate, chain: MDP) -> tuple[Estimate, Info]:
         values, inner = _plain_sweep(chain, self.gamma, state.values), ~chain.terminal
@@ -106,7 +106,9 @@ def _iterate(
     method: Record, chain: MDP, steps: int = MAX_STEPS, until: Callable[[Info], Array] = converged
 ) -> Estimate:
     algorithm = Algorithm.of(method)
-    return run(algorithm, None, chain, steps=steps, until=until, history=False, keep_all=False).model
+    return run(
+        algorithm, None, chain, steps=steps, until=until, history=False, keep_all=False
+    ).model
 
 
 def _sweep_of(chain: MDP, gamma: Array) -> Callable[[Array], Array]:

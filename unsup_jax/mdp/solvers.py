@@ -99,7 +99,7 @@ def evaluate(
 
 
 @in_float64
-def backup(mdp: MDP, values: Array, gamma: ArrayLike) -> Array:
+def backup(mdp: MDP, values: Array, gamma: Array) -> Array:
     """One Bellman backup: Q(s, a) = R(s, a) + γ E[V(s′)], or R(s, a) alone in a terminal state.
 
     Args:
@@ -122,7 +122,7 @@ def _iteration(
     checks.require_between(tol, "tol", 0)
     values = start.values if isinstance(start, Solution) else start
     values = None if values is None else checked_values(mdp, values)
-    return Iteration(checked_gamma(gamma), tol * 1.0, values, method)
+    return Iteration(checked_gamma(gamma), checks.as_numbers(tol, "tol") * 1.0, values, method)
 
 
 def _is_unscaled(mdp: MDP) -> bool:
@@ -136,9 +136,8 @@ def _prepared(mdp: MDP) -> MDP:
 
 
 def _iterate(mdp: MDP, iteration: Iteration, steps: Array) -> Solution:
-    steps = steps.clip(max=2**30)
-    options = {"until": converged, "history": False, "keep_all": False}
-    return run(Algorithm.of(iteration), None, mdp, steps=steps, **options).model
+    method, steps = Algorithm.of(iteration), steps.clip(max=2**30)
+    return run(method, None, mdp, steps=steps, until=converged, history=False, keep_all=False).model
 
 
 @in_float64

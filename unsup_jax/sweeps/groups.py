@@ -76,6 +76,7 @@ class CompiledGroup:
 
     def __init__(self, job: Job, settings: list[int], traced: Collection[str]) -> None:
         self.job, self.runs = job, job.runs(settings)
+        self._output_tree: Any = None
         self._places = {run: place for place, run in enumerate(self.runs)}
         # Of a config or an environment's parameters, only the fields that differ are traced.
         varied = map(job.space.varied, settings)

@@ -20,8 +20,8 @@ class Sources:
     """Each such file, with a digest of what it held when first seen."""
 
     def __init__(self, ignored: Path) -> None:
-        cache_folder = jax.config.values["jax_compilation_cache_dir"]
-        folders = filter(None, ["/proc", "/sys", ignored, cache_folder])
+        compiled = jax.config.values["jax_compilation_cache_dir"]
+        folders = ["/proc", "/sys", str(ignored), *([compiled] if compiled else [])]
         self._ignored = tuple(f"{Path(folder).absolute()}{os.sep}" for folder in folders)
         self._read: dict[str, str | None] = {}
         self._written: set[str] = set()
