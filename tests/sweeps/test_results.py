@@ -1,4 +1,5 @@
 import json
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -85,6 +86,83 @@ def test_the_plot_shows_each_settings_mean_and_the_failures(result, tmp_path):
     np.testing.assert_array_equal(first.get_ydata(), means.to_numpy())
     assert set(failures.get_xdata()) == {-1}
     assert [axes.get_xlabel() for axes in figure.axes] == ["rate", "kind"]
+
+
+class Trained(NamedTuple):
+    score: jax.Array
+    history: dict
+
+
+def train(key, rate, task):
+    steps = np.arange(1, 6)
+    curve = rate * steps + len(task) + jax.random.normal(key, (5,))
+    return Trained(curve[-1], {"steps": 10 * steps, "return": curve})
+
+
+@pytest.fixture(scope="module")
+def trained():
+    return uj.sweep(train, KEY, seeds=[3, 1, 4, 15, 9], rate=[0.1, 0.3], task=["a|b", "50%_$x"])
+
+
+def test_a_comparison_pairs_the_seeds(trained):
+    first, second = {"rate": 0.3, "task": "a|b"}, {"rate": 0.1, "task": "a|b"}
+    found, (better, worse) = (
+        trained.compare("score", first, second, "max"),
+        trained.scores("score")[[2, 0]],
+    )
+    assert found[:3] == pytest.approx([1, 1, 1], abs=1e-5) and found.p_value < 1e-6
+    assert found.probability_of_improvement == np.mean(better[:, None] > worse)
+    opposite = trained.compare("score", 2, 0, "min").probability_of_improvement
+    assert opposite == pytest.approx(1 - found.probability_of_improvement)
+    with pytest.raises(ValueError, match="must name one setting, but fits 2"):
+        trained.compare("score", {"rate": 0.3}, second, "max")
+
+
+def test_curves_are_summarised_and_drawn_point_by_point(trained, tmp_path):
+    curves = [output.history["return"] for output in trained.outputs[:5]]
+    expected = scipy.stats.trim_mean(curves, 0.25)
+    summary = trained.curve_summary("history.return").filter(setting=0)
+    np.testing.assert_allclose(summary["iqm"], expected, rtol=1e-6)
+    figure = uj.plot.curves(trained, "history.return", x="history.steps")
+    uj.plot.save_figure(tmp_path / "curves.png", figure)
+    drawn = figure.axes[0].lines[0].get_xydata().T
+    np.testing.assert_allclose(drawn, [[10, 20, 30, 40, 50], expected], rtol=1e-6)
+    with pytest.raises(ValueError, match=r"in place of loss are \['return', 'steps'\]"):
+        trained.curves("history.loss")
+
+
+def test_a_profile_is_the_share_of_pooled_runs_above_each_threshold(trained):
+    lines = uj.plot.profiles(trained, "score", "max", over="task").axes[0].lines
+    thresholds, shares = lines[1].get_xydata().T
+    pooled = trained.table.filter(rate=0.3)["score"].to_numpy()
+    np.testing.assert_allclose(shares, scipy.stats.ecdf(pooled).sf.evaluate(thresholds))
+    assert [line.get_label() for line in lines] == ["rate = 0.1", "rate = 0.3"]
+
+
+def test_tables_for_a_paper_keep_text_as_text():
+    values = iter([1.0, 2.0, 3.0, *[np.nan] * 3])
+    options = {"seeds": 3, "my_task": ["a|b", "50%_$x"], "compiled": False}
+    result = uj.sweep(lambda key, my_task: next(values), KEY, **options)
+    assert result.to_markdown().splitlines()[2:] == [
+        r"| a\|b | 2.0 (-0.5 to 4.5) |",
+        r"| 50%\_\$x | failed |",
+    ]
+    assert result.to_latex().splitlines()[2:6:3] == [
+        r"my\_task & value \\",
+        r"50\%\_\$x & failed \\",
+    ]
+
+
+def test_a_saved_result_answers_as_it_did(result, trained, tmp_path):
+    uj.save(tmp_path / "both.uj", [result, trained])
+    loaded, loaded_curves = uj.load(tmp_path / "both.uj")
+    assert loaded.table.equals(result.table) and loaded.provenance == result.provenance
+    assert loaded.summary().equals(result.summary())
+    assert loaded.best("loss", "min").output == result.best("loss", "min").output
+    assert loaded.best("loss", "min").setting == {"rate": 1e-2, "kind": "a"}
+    assert loaded_curves.curve_summary("history.return").equals(
+        trained.curve_summary("history.return")
+    )
 
 
 def command(*arguments):

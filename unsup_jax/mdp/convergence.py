@@ -37,5 +37,12 @@ class Convergence(Record, saved_as="mdp.convergence.Convergence"):
 
 
 def converged(info: Info) -> Array:
-    """An `until` for `uj.run`."""
+    """An `until` for `uj.run`.
+
+    Args:
+        info: What a step of `algorithm` reports.
+
+    Returns:
+        Whether the error is down to `tol`, or to what rounding allows.
+    """
     return info["converged"]

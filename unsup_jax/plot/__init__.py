@@ -11,4 +11,6 @@ from unsup_jax.plot.figures import new_figure as new_figure
 from unsup_jax.plot.figures import save_figure as save_figure
 from unsup_jax.plot.learning import learning_curves as learning_curves
 from unsup_jax.plot.recommenders import recommender_training as recommender_training
+from unsup_jax.plot.sweeps import curves as curves
+from unsup_jax.plot.sweeps import profiles as profiles
 from unsup_jax.plot.sweeps import sweep as sweep

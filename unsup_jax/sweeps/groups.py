@@ -1,11 +1,12 @@
 """Runs that are executed alike: by one compiled program, or by eager calls."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from unsup_jax import parallel
@@ -26,10 +27,14 @@ class Job:
     space: Space
     seeds: Sequence[int]
     static: Collection[str] = ()
+    carried: dict[int, Any] = field(default_factory=dict)  # each run's argument after the key
 
     def runs(self, settings: Iterable[int]) -> list[int]:
         count = len(self.seeds)
         return [setting * count + place for setting in settings for place in range(count)]
+
+    def extra(self, run: int) -> list[Any]:
+        return [self.carried[run]] if self.carried else []
 
     def setting_and_seed(self, run: int) -> tuple[int, int]:
         setting, place = divmod(run, len(self.seeds))
@@ -45,11 +50,16 @@ class EagerGroup:
     def __init__(self, job: Job, settings: Iterable[int], why: str | None = None) -> None:
         self.job, self.runs, self.why = job, job.runs(settings), why
 
+    def expect(self, runs: int) -> None:
+        """Eager runs go one at a time, however many there are."""
+
     def execute(self, runs: Sequence[int]) -> list[Outcome]:
         setting, seed = self.job.setting_and_seed(runs[0])
         key = jax.random.fold_in(self.job.key, seed)
         try:
-            output = self.job.function(key, **self.job.space.options(setting))
+            output = self.job.function(
+                key, *self.job.extra(runs[0]), **self.job.space.options(setting)
+            )
             scalars = {name: np.asarray(x).item() for name, x in read_scalars(output).items()}
         except Exception as error:
             return [raised(error)]
@@ -87,11 +97,18 @@ class CompiledGroup:
         inputs = [seeds, *(column.repeat(len(job.seeds), 0) for column in differing.values())]
         self._inputs = [each.astype(jax.dtypes.canonicalize_dtype(each.dtype)) for each in inputs]
 
+        if job.carried and len({str(jax.tree.map(np.shape, job.extra(r))) for r in self.runs}) > 1:
+            raise ValueError("the runs' states differ in shape")
+
         self._trace(job.space.options(settings[0]), traced, list(differing))
-        self.width = batch_width(len(self.runs), lambda: self.program.cost)
-        self.size = self.width * jax.local_device_count()
         self.is_thread_safe = self.program.is_thread_safe
-        batches = len(job.space.choices) * len(job.seeds) / self.size
+        self.expect(len(self.runs))
+
+    def expect(self, runs: int) -> None:
+        """Choose the width for so many runs, before any thread needs the program."""
+        self.width = batch_width(runs, lambda: self.program.cost)
+        self.size = self.width * jax.local_device_count()
+        batches = len(self.job.space.choices) * len(self.job.seeds) / self.size
         fills_cores = self.is_thread_safe and batches >= parallel.core_count()
         self._compiled = self.program.batched(self.width, fills_cores)
 
@@ -101,10 +118,11 @@ class CompiledGroup:
             function = function.__wrapped__  # type: ignore[attr-defined]
         leaves, tree = jax.tree.flatten({name: options[name] for name in traced})
 
-        def run(key: jax.Array, seed: jax.Array, *values: jax.Array) -> list[jax.Array]:
+        def run(key: jax.Array, inputs: list[jax.Array], extra: list[Any]) -> list[jax.Array]:
+            seed, *values = inputs
             filled = dict(enumerate(leaves)) | dict(zip(changing, values, strict=True))
             setting = options | jax.tree.unflatten(tree, filled.values())
-            output = function(jax.random.fold_in(key, seed), **setting)
+            output = function(jax.random.fold_in(key, seed), *extra, **setting)
             scalars = read_scalars(output)
             parts, self._output_tree = jax.tree.flatten(output)
             self._names, parts = list(scalars), [*parts, *scalars.values()]
@@ -113,7 +131,8 @@ class CompiledGroup:
             self._computed = [i for i in range(len(parts)) if i not in self._known]
             return [parts[i] for i in self._computed]
 
-        closed = jax.make_jaxpr(run)(self.job.key, *(each[0] for each in self._inputs))
+        examples = [each[0] for each in self._inputs], self.job.extra(self.runs[0])
+        closed = jax.make_jaxpr(run)(self.job.key, *examples)
         self.program, self.constants = known(Program(closed)), list(closed.consts)
         self.output_bytes = len(self.runs) * self.program.output_bytes
 
@@ -122,6 +141,9 @@ class CompiledGroup:
         places += places[-1:] * (self.size - len(places))
         inputs = [each[places] for each in self._inputs]
         try:
+            if self.job.carried:
+                states = [self.job.carried[self.runs[place]] for place in places]
+                inputs += jax.tree.leaves(jax.tree.map(_stack, *states))
             results = jax.device_get(self._compiled(inputs, self.constants, self.job.key))
         except Exception as error:
             return [raised(error)] * len(runs)
@@ -158,6 +180,11 @@ class CompiledGroup:
 
     def run_identity(self, run: int) -> list[Any]:
         return [each[self._places[run]] for each in self._inputs]
+
+
+def _stack(*arrays: Any) -> Any:
+    """Random keys, which NumPy cannot hold, stay with JAX."""
+    return jnp.stack(arrays) if isinstance(arrays[0], jax.Array) else np.stack(arrays)
 
 
 Group = EagerGroup | CompiledGroup

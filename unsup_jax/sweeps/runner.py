@@ -62,9 +62,9 @@ def sweep(
     eager = EagerGroup(job, range(len(job.space.choices)))
     groups: list[Group] = plan(job) if compiled else [eager]
     with parallel.failing_together():
-        outcomes = _execute(groups, checkpoint, progress)
+        outcomes = execute(groups, set(_own_runs(groups)), checkpoint, progress)
     outcomes = _of_all_processes(outcomes)
-    _point_out_trouble(groups, outcomes)
+    point_out_trouble(groups, outcomes)
     in_order = [outcomes[run] for run in range(len(outcomes))]
     return Sweep(job.space, job.seeds, in_order, partial(provenance, job, hardware()), groups)
 
@@ -92,11 +92,13 @@ def checked_job(
     return Job(fn, key, space, seeds, static)
 
 
-def _execute(
-    groups: list[Group], folder: str | Path | None, progress: parallel.Progress | None
+def execute(
+    groups: list[Group],
+    own: set[int],
+    folder: str | Path | None = None,
+    progress: parallel.Progress | None = None,
 ) -> dict[int, Outcome]:
-    """Run this process's part, less what the checkpoint holds."""
-    own = set(_own_runs(groups))
+    """Carry out these runs, less what the checkpoint in `folder` holds."""
     checkpoint = Checkpoint(Path(folder), groups) if folder else None
     outcomes = checkpoint.restore(own) if checkpoint else {}
 
@@ -146,7 +148,7 @@ def _of_all_processes(outcomes: dict[int, Outcome]) -> dict[int, Outcome]:
     return {run: Outcome(*rest) for part in parts for run, *rest in part} | outcomes
 
 
-def _point_out_trouble(groups: list[Group], outcomes: dict[int, Outcome]) -> None:
+def point_out_trouble(groups: list[Group], outcomes: dict[int, Outcome]) -> None:
     failed = sorted(run for run, outcome in outcomes.items() if outcome.trouble)
     errors = [error for run in failed if (error := outcomes[run].error)]
     if errors and len(failed) == len(outcomes) and not any(o.metrics for o in outcomes.values()):
