@@ -21,8 +21,7 @@ from tests.collaborative.data import (
     rmse,
 )
 from unsup_jax.collaborative import Factors, cost, fit, fold_in, predict, priors, rows, score
-from unsup_jax.collaborative.feedback import Observations, parabola
-from unsup_jax.collaborative.noise import Noise
+from unsup_jax.collaborative.feedback import Observations, quadratic_bound
 
 pytestmark = pytest.mark.xdist_group("collaborative")  # so that its fits compile in one worker
 
@@ -133,11 +132,12 @@ def test_the_row_solver_draws_from_the_exact_posterior():
         rows.diagonalise(x, np.arange(1.0, 6), precision),
         np.zeros((count, 3)),
         3,
+        3,
         "explicit",
         centres=np.tile(centre, (count, 1)),
-        noise=Noise.from_key(KEY),
+        key=KEY,
     )
-    draws = np.asarray(jax.jit(rows.solve_tile)(tile, problem)[0])
+    draws = np.asarray(jax.jit(rows.solve_tile)(tile, problem).vectors)
     covariance = np.linalg.inv(precision + 2 * x.T @ x)
     errors = draws - covariance @ (precision @ centre + 2 * x.T @ y)
     standard = errors @ np.linalg.inv(np.linalg.cholesky(covariance)).T
@@ -149,7 +149,7 @@ def test_approximate_gamma_and_polya_gamma_draws_have_the_right_distributions():
     draws = priors.gamma(4.0, 2.0, RANDOM.normal(size=20_000))
     assert scipy.stats.kstest(draws, scipy.stats.gamma(4, scale=0.5).cdf).statistic < 0.015
     ones = np.ones(50_000, np.float32)
-    draws, _ = jax.jit(parabola, static_argnums=0)(
+    draws, _ = jax.jit(quadratic_bound, static_argnums=0)(
         "binary", Observations(ones, ones), 2 * ones, KEY
     )
     assert np.mean(draws) == pytest.approx(np.tanh(1) / 4, 0.01)

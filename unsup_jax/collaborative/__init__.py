@@ -1,12 +1,16 @@
 """Collaborative filtering: one model, fitted by Gibbs sampling, ALS or gradient descent."""
 
 from unsup_jax.collaborative.factors import Factors, cost, score
-from unsup_jax.collaborative.fitting import fit
-from unsup_jax.collaborative.interest import Interest
-from unsup_jax.collaborative.lists import recommend, similar
-from unsup_jax.collaborative.model import Draws, Model, Prior, Scale
-from unsup_jax.collaborative.newcomers import fold_in
-from unsup_jax.collaborative.predictions import interval, predict, uncertainty
+from unsup_jax.collaborative.fitting import algorithm, fit
+from unsup_jax.collaborative.model import Draws, Interest, Model, Prior, Scale
+from unsup_jax.collaborative.serving import (
+    fold_in,
+    interval,
+    predict,
+    recommend,
+    similar,
+    uncertainty,
+)
 
 __all__ = [
     "Draws",
@@ -15,6 +19,7 @@ __all__ = [
     "Model",
     "Prior",
     "Scale",
+    "algorithm",
     "cost",
     "fit",
     "fold_in",

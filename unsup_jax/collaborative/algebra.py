@@ -1,62 +1,82 @@
-"""The small algebra between row solves, which a plain call runs in NumPy."""
+"""Small pieces of algebra that the solvers share."""
 
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from functools import cache
-from typing import Any
+from functools import partial
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from threadpoolctl import ThreadpoolController
+from jax import Array, lax
+from jax.typing import ArrayLike
 
-from unsup_jax.parallel import Progress
-from unsup_jax.parallel.arrays import namespace
+from unsup_jax.core.keys import random_bits
+from unsup_jax.parallel import linalg
 
-_blas = cache(ThreadpoolController)
-_limiting_blas = threading.Lock()
+einsum = partial(jnp.einsum, precision="highest")
 
 
-def eigh(matrix: Any) -> tuple[Any, Any]:
+def eigh(matrix: Array) -> tuple[Array, Array]:
     """Eigenvalues, none negative, and eigenvectors with the same signs on every backend."""
-    xp = namespace(matrix)
-    values, vectors = xp.linalg.eigh(matrix)
-    leaning = xp.sin(xp.arange(1, len(matrix) + 1, dtype=matrix.dtype)) @ vectors
-    return xp.maximum(values, 0), xp.where(leaning < 0, -vectors, vectors)
+    vectors, values = linalg(partial(lax.linalg.eigh, symmetrize_input=False), matrix)
+    leaning = jnp.sin(jnp.arange(1, len(matrix) + 1, dtype=matrix.dtype)) @ vectors
+    return jnp.maximum(values, 0), vectors * jnp.where(leaning < 0, -1, 1)
 
 
-def orthonormal(vectors: Any) -> Any:
+def cholesky(matrix: Array) -> Array:
+    return linalg(partial(lax.linalg.cholesky, symmetrize_input=False), matrix)
+
+
+def solve_lower(triangle: Array, right: Array, transposed: bool = False) -> Array:
+    options = {"left_side": True, "lower": True, "transpose_a": transposed}
+    return linalg(partial(lax.linalg.triangular_solve, **options), triangle, right)
+
+
+def solve(matrix: Array, right: Array) -> Array:
+    """`matrix⁻¹ @ right` for a positive definite matrix, or a stack of them."""
+    root = cholesky(matrix)
+    return solve_lower(root, solve_lower(root, right), transposed=True)
+
+
+def inverse(matrix: Array) -> Array:
+    identity = jnp.eye(matrix.shape[-1], dtype=matrix.dtype)
+    return solve(matrix, jnp.broadcast_to(identity, matrix.shape))
+
+
+def orthonormal(vectors: Array) -> Array:
     """Orthonormal columns with the span of `vectors`, and zeros where their rank runs out."""
-    xp = namespace(vectors)
-    powers, rotation = eigh(vectors.T @ vectors)
-    return vectors @ (rotation / xp.sqrt(xp.where(powers > 1e-6 * powers[-1], powers, xp.inf)))
+    gram = vectors.T @ vectors
+    scale = jnp.maximum(gram.diagonal(), 1e-9 * gram.max() + 1e-30)[:, None] ** -0.5
+    powers, rotation = eigh(scale * gram * scale.T)
+    lengths = jnp.sqrt(jnp.where(powers > 1e-6 * powers[-1], powers, jnp.inf))
+    return vectors @ (scale * rotation / lengths)
 
 
-def repeat(
-    step: Callable[[Any, Any], tuple[Any, Any]],
-    state: Any,
-    steps: int,
-    progress: Progress | None = None,
-) -> tuple[Any, Any]:
-    """`jax.lax.scan(step, state, range(steps))`, which a plain call runs from Python."""
-    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(state)):
-        return jax.lax.scan(step, state, jnp.arange(steps))
-    history = []
-    for number in range(steps):
-        state, output = step(state, number)
-        history.append(jax.block_until_ready(output))
-        if progress:
-            progress(number + 1, steps)
-    return state, np.array(history)
+def beside(vectors: Array, *columns: ArrayLike) -> Array:
+    """`vectors` with more columns, each given as one number for each vector or one for all."""
+    added = [jnp.broadcast_to(column, vectors.shape[:-1])[..., None] for column in columns]
+    return jnp.concat([vectors, *(column.astype(vectors.dtype) for column in added)], axis=-1)
 
 
-@contextmanager
-def single_threaded_blas() -> Iterator[None]:
-    """Keep NumPy's idle BLAS threads from spinning on the cores that the row solver needs."""
-    with ExitStack() as stack:
-        # Of fits that run at the same time, only the first may set the limit and restore it.
-        if _limiting_blas.acquire(blocking=False):
-            stack.callback(_limiting_blas.release)
-            stack.enter_context(_blas().limit(limits=1, user_api="blas"))
-        yield
+def take(array: ArrayLike, indices: Array) -> Array:
+    """`array[indices]`, without the checks that indices from `Ratings` do not need."""
+    return jnp.asarray(array).at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def look_up(table: Array, indices: Array, missing: ArrayLike = jnp.nan, axis: int = 0) -> Array:
+    """The rows of `table` at `indices`, and `missing` where JAX would clamp or wrap an index."""
+    known = (indices >= 0) & (indices < table.shape[axis])
+    known = known.reshape(known.shape + (1,) * (table.ndim - axis - 1))
+    return jnp.where(known, jnp.take(table, indices, axis, mode="clip"), missing)
+
+
+def sum_by(indices: Array, values: Array, length: int) -> Array:
+    """For each index below `length`, the sum of its values."""
+    return jax.ops.segment_sum(values, indices, length, mode="promise_in_bounds")
+
+
+def uniform(key: Array, shape: tuple[int, ...]) -> Array:
+    """Strictly between 0 and 1."""
+    return ((random_bits(key, shape) >> 9).astype(float) + 0.5) / 2**23
+
+
+@partial(jax.jit, static_argnums=1)
+def normal(key: Array, shape: tuple[int, ...]) -> Array:
+    return 2**0.5 * lax.erf_inv(2 * uniform(key, shape) - 1)

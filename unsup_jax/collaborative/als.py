@@ -1,69 +1,112 @@
 """Alternating least squares: solve every user given the items, then every item given the users."""
 
-from typing import Any
+import jax.numpy as jnp
+from jax import Array
 
-from unsup_jax.collaborative.algebra import repeat
 from unsup_jax.collaborative.factors import Factors
 from unsup_jax.collaborative.feedback import Feedback
-from unsup_jax.collaborative.model import Model
-from unsup_jax.collaborative.rows import Regressions, diagonalise, solve_tile
+from unsup_jax.collaborative.model import Interest, Model
+from unsup_jax.collaborative.rows import (
+    Basis,
+    Regressions,
+    Solutions,
+    as_regressors,
+    diagonalise,
+    solve_tile,
+)
 from unsup_jax.collaborative.sides import Side
+from unsup_jax.collaborative.stages import stage
 from unsup_jax.collaborative.task import (
     BIAS_REGULARIZATION,
     LEAST_REGULARIZATION,
     Task,
-    as_regressors,
+    as_model,
+    find_interest,
+    starting_vectors,
 )
-from unsup_jax.parallel import Progress
-from unsup_jax.parallel.arrays import namespace, put
+from unsup_jax.core.algorithm import Info
+from unsup_jax.core.record import Record
 
 _SOLVER_STEPS = 2  # Each step goes on from the last, so rows need not be solved exactly.
 
 
-def fit(task: Task, progress: Progress | None) -> Model:
-    settings, feedback = task.settings, task.settings.feedback
-    (by_user, by_item), (user_counts, item_counts) = task.sides, task.counts
-    biased = feedback != "implicit"
-    iterations = _SOLVER_STEPS if settings.solver_steps is None else settings.solver_steps
+class State(Record, saved_as="collaborative.als.State"):
+    """In standard units, and with the bias last unless feedback is implicit."""
 
-    def solve(side: Side, own: Any, others: Any, gram: Any, popularity: Any) -> tuple[Any, Any]:
-        table, offsets = as_regressors(others) if biased else (others, None)
-        basis = diagonalise(table, popularity, precision(gram, task.regularization, feedback))
-        return side.map(solve_tile, Regressions(basis, own, iterations, feedback, offsets))
-
-    def step(state: tuple[Any, Any, Any], _: Any) -> tuple[tuple[Any, Any, Any], Any]:
-        users, items, item_gram = state
-        users, _ = solve(by_user, users, items, item_gram, item_counts)
-        user_gram = users.T @ users
-        items, sums = solve(by_item, items, users, user_gram, user_counts)
-        item_gram = items.T @ items
-        penalties = _penalties(item_gram, task.regularization, feedback)
-        penalty = (user_gram + item_gram).diagonal() @ penalties
-        unobserved = 0 if biased else (user_gram * item_gram).sum()
-        return (users, items, item_gram), sums[:, 0].sum() + (penalty + unobserved) / 2
-
-    users, items = task.starting_vectors(settings.rank + biased)
-    start = (users, items, items.T @ items)
-    (users, items, _), history = repeat(step, start, settings.steps, progress)
-    if biased:
-        return task.model(
-            Factors(users[:, :-1], items[:, :-1], users[:, -1], items[:, -1]), history
-        )
-    return task.model(Factors(users / task.user_scale[:, None], items), history)
+    users: Array
+    items: Array
+    interest: Interest | None
+    loss: Array | float = jnp.nan
 
 
-def precision(gram: Any, regularization: Any, feedback: Feedback) -> Any:
-    """The part of a row's cost that does not depend on its ratings, as a quadratic form.
+def init(key: Array, task: Task) -> State:
+    return State(*starting_vectors(key, task), find_interest(key, task))
 
-    `gram` is Σ x xᵀ over the other side's vectors.
-    """
-    penalties = namespace(gram).diag(_penalties(gram, regularization, feedback))
+
+def step(key: Array, state: State, task: Task) -> tuple[State, Info]:
+    statistics, feedback = task.statistics, task.settings.feedback
+    users = _solve(task, task.by_user, state.users, state.items, statistics.counts[1]).vectors
+    items = _solve(task, task.by_item, state.items, users, statistics.counts[0])
+    terms = users, items.losses, items.penalties, statistics.regularization, statistics.scale.unit
+    loss = _cost(*terms, feedback=feedback)
+    return state.replace(users=users, items=items.vectors, loss=loss), {"loss": loss}
+
+
+def result(state: State, task: Task) -> Model:
+    factors = Factors(state.users, state.items)
+    if task.settings.feedback != "implicit":
+        factors = _with_biases(factors)
+    return as_model(task, factors, state.loss, state.interest)
+
+
+def precision(others: Array, regularization: Array, feedback: Feedback) -> Array:
+    """The part of a row's cost that does not depend on its ratings, as a quadratic form."""
+    penalties = jnp.diag(_penalties(others.shape[1], regularization, feedback))
     # With implicit feedback every pair, observed or not, pays ½ score².
-    return penalties + gram if feedback == "implicit" else penalties
+    return penalties + others.T @ others if feedback == "implicit" else penalties
 
 
-def _penalties(gram: Any, regularization: Any, feedback: Feedback) -> Any:
+def _solve(task: Task, side: Side, own: Array, others: Array, popularity: Array) -> Solutions:
+    settings, feedback = task.settings, task.settings.feedback
+    basis, offsets = _pose(others, popularity, task.statistics.regularization, feedback=feedback)
+    iterations = settings.solver_steps, settings.most_solver_steps
+    if settings.solver_steps is None:
+        iterations = _SOLVER_STEPS, _SOLVER_STEPS
+    return side.map(solve_tile, Regressions(basis, own, *iterations, feedback, offsets))  # type: ignore[arg-type]
+
+
+@stage
+def _pose(
+    others: Array, popularity: Array, regularization: Array, *, feedback: Feedback
+) -> tuple[Basis, Array | None]:
+    table, offsets = (others, None) if feedback == "implicit" else as_regressors(others)
+    return diagonalise(table, popularity, precision(table, regularization, feedback)), offsets
+
+
+@stage
+def _cost(
+    users: Array,
+    item_losses: Array,
+    item_penalties: Array,
+    regularization: Array,
+    unit: Array,
+    *,
+    feedback: Feedback,
+) -> Array:
+    """`cost`, from what solving the items has already summed."""
+    penalty = jnp.sum(users**2 @ _penalties(users.shape[1], regularization, feedback)) / 2
+    return (item_losses.sum() + item_penalties.sum() + penalty) * unit**2
+
+
+@stage
+def _with_biases(factors: Factors) -> Factors:
+    users, items = factors.users, factors.items
+    return Factors(users[:, :-1], items[:, :-1], users[:, -1], items[:, -1])
+
+
+def _penalties(size: int, regularization: Array, feedback: Feedback) -> Array:
     """The λ of each coordinate."""
-    xp = namespace(gram)
-    penalties = xp.full_like(gram[0], xp.maximum(regularization, LEAST_REGULARIZATION))
-    return penalties if feedback == "implicit" else put(penalties, -1, BIAS_REGULARIZATION)
+    is_bias = (jnp.arange(size) == size - 1) & (feedback != "implicit")
+    return jnp.where(
+        is_bias, BIAS_REGULARIZATION, jnp.maximum(regularization, LEAST_REGULARIZATION)
+    )

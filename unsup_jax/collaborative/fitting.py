@@ -1,211 +1,163 @@
-"""`fit`: checks its arguments, fills in the defaults and calls a solver."""
+"""Entry: `algorithm` joins a solver to its options, and `fit` runs it."""
 
-from typing import Any, get_args
+import inspect
+from importlib import import_module
+from types import ModuleType
+from typing import Any
 
 import jax
-import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
 
 from unsup_jax import parallel
-from unsup_jax.collaborative import als, gibbs, shares
-from unsup_jax.collaborative.algebra import single_threaded_blas
-from unsup_jax.collaborative.feedback import CONFIDENCE, Feedback, require_allowed
+from unsup_jax.collaborative import options, task
+from unsup_jax.collaborative.factors import Factors, Loss
+from unsup_jax.collaborative.feedback import Feedback
 from unsup_jax.collaborative.model import Method, Model
-from unsup_jax.collaborative.noise import Noise
 from unsup_jax.collaborative.task import Baseline, Settings, Task
-from unsup_jax.core import checks
-from unsup_jax.core.precision import in_default_float
-from unsup_jax.parallel.arrays import namespace
-from unsup_jax.ratings.matrix import Ratings, as_ratings
-
-_STEPS = {"bayes": 150, "als": 10, "gradient": 200}
-_FENCE = 3.0  # features are clipped at this multiple of the distance that holds nine in ten
-_MOST_DRAWS, _FEWEST_DRAWS, _BYTES_FOR_DRAWS = 60, 10, 2**29
+from unsup_jax.core.algorithm import Algorithm, Info
+from unsup_jax.core.driver import Run, run
+from unsup_jax.core.record import Record
+from unsup_jax.ratings.matrix import Ratings
 
 
 def fit(
-    key: jax.Array,
+    key: Array,
     ratings: Ratings,
     *,
     method: Method | None = None,
     feedback: Feedback = "explicit",
     rank: int | None = None,
     steps: int | None = None,
-    regularization: Any = None,
-    user_features: Any = None,
-    item_features: Any = None,
+    regularization: ArrayLike | None = None,
+    user_features: ArrayLike | None = None,
+    item_features: ArrayLike | None = None,
     draws: int | None = None,
-    confidence: Any = CONFIDENCE,
-    solver_steps: Any = None,
+    confidence: ArrayLike | None = None,
+    solver_steps: ArrayLike | None = None,
     baseline: Baseline | None = None,
+    loss: Loss | None = None,
     optimizer: Any = None,
-    learning_rate: Any = 0.1,
+    learning_rate: ArrayLike | None = None,
+    start: Model | Factors | None = None,
     sharded: bool = False,
     progress: parallel.Progress | None = None,
 ) -> Model:
-    """Factorise `ratings`, which are `Ratings` or a SciPy sparse matrix.
+    """Learn a model of `ratings`.
 
     Args:
+        key: a JAX random key.
+        ratings: `Ratings`, or a users × items SciPy sparse matrix.
         method: "bayes" (Gibbs sampling), "als" or "gradient". The default is "bayes", or "als"
             for implicit feedback.
         feedback: "explicit" for ratings, "binary" for 0 and 1, "implicit" for counts of clicks or
             purchases, where a missing pair is a weak no.
         rank: the length of the vectors.
+        steps: how many the solver takes.
         regularization: λ. By default "bayes" learns it, and the others derive it from the data.
-        user_features, item_features: for "bayes", numbers about each user or item, one row each.
+        user_features, item_features: for "bayes", (users, d) and (items, d) numbers.
         draws: for "bayes", how many draws to keep: by default 60, or what fits in half a gigabyte.
-        confidence: for implicit feedback, the extra weight of a typical observed pair.
+        confidence: for implicit feedback, the extra weight of a typical observed pair; 1.
         solver_steps: for "bayes" and "als", conjugate-gradient iterations for a row in each step.
             By default "als" takes 2, and "bayes" 3 or more as the ratings get less noisy.
         baseline: for "gradient": "item_mean" (mean normalisation, the default), "learned" item
             biases, or "none".
-        optimizer: for "gradient", any optax optimiser, in place of Adam at `learning_rate`.
+        loss: for "gradient", `(prediction, value) -> cost` of one rating, in the ratings' units.
+            For binary feedback the prediction is a logit.
+        optimizer: for "gradient", an optax optimiser, or a function of the rate that makes one.
+        learning_rate: for "gradient", the first rate; 0.1.
+        start: a model or `Factors` to go on from. The ratings may have more users or items.
         sharded: for "bayes" and "als", share the rows among all devices and processes. Each
             process then passes its own part of the ratings, and all pass the same key and options.
+        progress: called with (steps done, steps) during an eager call.
+
+    Returns:
+        A `Model` for `predict`, `recommend`, `similar` and `fold_in`.
     """
-    ratings = as_ratings(ratings)
-    checks.require_choice(feedback, "feedback", get_args(Feedback))
-    method = method or ("als" if feedback == "implicit" else "bayes")
-    checks.require_choice(method, "method", get_args(Method))
-    if (method, feedback) == ("bayes", "implicit"):
-        raise ValueError('implicit feedback has no noise model to sample: use method="als"')
-    _require_method(
-        method, ["bayes"], user_features=user_features, item_features=item_features, draws=draws
-    )
-    _require_method(method, ["gradient"], baseline=baseline, optimizer=optimizer)
-    _require_method(method, ["bayes", "als"], sharded=sharded or None)
-    checks.require_choice(baseline := baseline or "item_mean", "baseline", get_args(Baseline))
-    if solver_steps is not None and not isinstance(solver_steps, jax.core.Tracer):
-        solver_steps = checks.require_count(solver_steps, "solver_steps")
-    if sharded and jax.process_count() > 1:
-        ratings = _joined(key, ratings, feedback)
-    _require_values(ratings, feedback)
+    settings = options.as_settings(**locals())
+    steps = steps or options.STEPS[settings.method]
+    ratings, settings = options.for_ratings(settings, ratings)
+    in_steps = parallel.on_cpu() or progress or options.over_processes(settings)
+    if parallel.is_traced(key, ratings, settings) or not in_steps:
+        return _fit_whole(*_hidden((key, ratings, settings)), steps)
+    return jax.device_put(_fit(key, ratings, settings, steps, progress))
 
-    rank = _default_rank(ratings, feedback) if rank is None else checks.require_count(rank, "rank")
-    steps = _STEPS[method] if steps is None else checks.require_count(steps, "steps")
-    table_bytes = 4 * sum(ratings.shape) * (rank + 2)
-    draws = _kept_draws(draws, steps, table_bytes) if method == "bayes" else 0
-    checks.require_memory(
-        table_bytes * (draws + 8) + 40 * rank**2 + 60 * len(ratings.values),
-        f"rank {rank} on ratings of shape {ratings.shape}",
-    )
 
-    features = (
-        _standardised(user_features, "user_features", ratings.shape[0]),
-        _standardised(item_features, "item_features", ratings.shape[1]),
-    )
-    settings = Settings(
-        regularization=None
-        if regularization is None
-        else _amount(regularization, "regularization"),
-        confidence=_amount(confidence, "confidence"),
-        learning_rate=_amount(learning_rate, "learning_rate"),
-        solver_steps=solver_steps,
-        method=method,
-        feedback=feedback,
-        rank=rank,
-        steps=steps,
-        draws=draws,
-        baseline=baseline,
-        optimizer=optimizer,
-        sharded=sharded,
-    )
-    if checks.is_traced(key, ratings, settings, features):
-        # The barrier stops XLA from working through closed-over ratings while it compiles.
-        return _fit_traced(*jax.lax.optimization_barrier((key, ratings, settings, features)))
-    with single_threaded_blas():
-        return jax.device_put(_fit(key, jax.device_get(ratings), settings, features, progress))
+def algorithm(**fit_options: Any) -> Algorithm:
+    """The solver that `fit` runs, for `uj.run` or for stepping by hand. Its data is `Ratings`.
+
+    A step updates the users and the items once, or is one step of the optimiser. Its "loss" is the
+    cost, or for "bayes" the loss of the draw on the ratings.
+
+    Args:
+        fit_options: the keywords of `fit`, such as `method`, `rank` and `loss`.
+
+    Returns:
+        An `Algorithm` whose `result` is a `Model`.
+    """
+    given = inspect.signature(fit).bind(None, None, **fit_options)
+    given.apply_defaults()
+    return _algorithm(options.as_settings(**given.arguments))
+
+
+class Solver(Record):
+    """A solver's module, given ratings in any form."""
+
+    settings: Settings
+
+    def prepare(self, data: Ratings | Task) -> Task:
+        if isinstance(data, Task):
+            return data
+        ratings, settings = options.for_ratings(self.settings, data)
+        if parallel.is_traced() or not (parallel.on_cpu() or options.over_processes(settings)):
+            return _prepare_whole(_hidden(ratings), settings)
+        return task.prepare(ratings, settings)
+
+    def init(self, key: Array, data: Ratings | Task) -> Record:
+        return self._module.init(key, self.prepare(data))
+
+    def step(self, key: Array, state: Record, data: Ratings | Task) -> tuple[Record, Info]:
+        return self._module.step(key, state, self.prepare(data))
+
+    def result(self, state: Record, data: Ratings | Task) -> Model:
+        return self._module.result(state, self.prepare(data))
+
+    @property
+    def _module(self) -> ModuleType:
+        name = "gibbs" if self.settings.method == "bayes" else self.settings.method
+        return import_module(f"unsup_jax.collaborative.{name}")  # late, since optax is slow to load
+
+
+def _algorithm(settings: Settings) -> Algorithm:
+    return Algorithm.of(Solver(settings), "host" if options.over_processes(settings) else "staged")
 
 
 def _fit(
-    key: jax.Array,
+    key: Array,
     ratings: Ratings,
     settings: Settings,
-    features: tuple[Any, Any],
+    steps: int,
     progress: parallel.Progress | None = None,
 ) -> Model:
-    task = Task(Noise.from_key(key), ratings, settings)
-    if settings.method == "bayes":
-        return gibbs.fit(task, features, progress)
-    if settings.method == "als":
-        return als.fit(task, progress)
-    from unsup_jax.collaborative import gradient  # optax is slow to import
-
-    return gradient.fit(task, progress)
+    data, every = task.prepare(ratings, settings), 1 if parallel.on_cpu() else None
+    watching = {"progress": progress, "every": every, "keep_all": False}
+    return _with_history(run(_algorithm(settings), key, data, steps=steps, **watching))
 
 
-@jax.jit
-def _fit_traced(*arguments: Any) -> Model:
-    # On a CPU, batched tiles would leave the cache, and batched factorisations can deadlock.
-    with jax.default_matmul_precision("highest"):
-        return parallel.in_turn(_fit)(*arguments)
+def _with_history(done: Run) -> Model:
+    history, failed = done.history["loss"], done.failed | done.model.failed
+    return done.model.replace(history=history, failed=failed)
 
 
-def _joined(key: jax.Array, ratings: Ratings, feedback: Feedback) -> shares.Share:
-    if checks.is_traced(key, ratings):
-        raise ValueError("processes exchange ratings on the host: fit outside jit and vmap")
-    with parallel.failing_together():
-        require_allowed(np.asarray(ratings.values), feedback)
-    return shares.join(jax.device_get(ratings))
+def _hidden(tree: Any) -> Any:
+    """Behind a barrier, XLA does not work through closed-over ratings while it compiles."""
+    return jax.lax.optimization_barrier(tree) if parallel.is_traced() else tree
 
 
-def _default_rank(ratings: Ratings, feedback: Feedback) -> int:
-    if feedback == "implicit":
-        return 128
-    return 16 if len(ratings) < 300_000 else 32
+def _fit_in_turn(key: Array, ratings: Ratings, settings: Settings, steps: int) -> Model:
+    # On a CPU, the tiles of several fits side by side would leave the cache.
+    return parallel.in_turn(lambda *arrays: _fit(*arrays, steps))(key, ratings, settings)
 
 
-def _kept_draws(asked: int | None, steps: int, bytes_each: int) -> int:
-    if asked is None:
-        asked = int(np.clip(_BYTES_FOR_DRAWS // bytes_each, _FEWEST_DRAWS, _MOST_DRAWS))
-    return min(checks.require_count(asked, "draws"), steps - gibbs.burn_in(steps))
-
-
-def _amount(number: Any, name: str) -> Any:
-    """A number of 0 or more, as a float so that 1 and 1.0 share a compiled program."""
-    checks.require_between(number, name, 0)
-    checks.require_finite(number, name)
-    return number.astype(float) if isinstance(number, jax.core.Tracer) else float(number)
-
-
-def _require_method(method: Method, allowed: list[Method], **options: Any) -> None:
-    for name, value in options.items():
-        if value is not None and method not in allowed:
-            raise ValueError(
-                f"{name} is an option of method {' and '.join(allowed)}, not of {method}"
-            )
-
-
-def _require_values(ratings: Ratings, feedback: Feedback) -> None:
-    if isinstance(ratings.values, jax.core.Tracer):
-        return
-    require_allowed(values := np.asarray(ratings.values), feedback)
-    low, high = shares.value_range(ratings.replace(values=values))
-    if feedback == "implicit" and high == 0:
-        raise ValueError("every count is 0, so there is nothing to learn")
-    if feedback != "implicit" and low == high:
-        raise ValueError(
-            f"every rating is {low:g}, so there is nothing to predict: "
-            'for clicks or purchases use feedback="implicit"'
-        )
-
-
-def _standardised(features: Any, name: str, rows: int) -> Any:
-    """Columns without wild values, with mean 0 and, unless they are flags, deviation 1."""
-    if features is None:
-        return None
-    features = checks.as_matrix(features, name)
-    if len(features) != rows:
-        raise ValueError(f"{name} has {len(features)} rows, but the ratings need {rows}")
-    checks.require_finite(features, name)
-    xp = namespace(features)
-    features = features.astype(float)
-    features = features - xp.sort(features, axis=0)[len(features) // 2]
-    # One wild cell would squash its column. Distances of 0 do not count, or it would erase a flag.
-    distances, nonzero = xp.sort(abs(features), axis=0), (features != 0).sum(0)
-    place = xp.minimum(rows - nonzero + 9 * xp.maximum(nonzero - 1, 0) // 10, rows - 1)
-    reach = xp.take_along_axis(distances, place[None], 0)[0]
-    features = features.clip(-_FENCE * reach, _FENCE * reach)
-    # Scaling a rare flag up would let a handful of rows set a large coefficient.
-    as_it_is = (reach == 0) | ((abs(features) == 1).sum(0) >= 0.9 * nonzero)
-    features = (features - features.mean(0)) / xp.where(as_it_is, 1, features.std(0))
-    return in_default_float(features)
+_fit_whole = jax.jit(_fit_in_turn, static_argnums=3)
+_prepare_whole = jax.jit(task.prepare)

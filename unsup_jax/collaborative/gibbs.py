@@ -2,179 +2,247 @@
 
     rating ~ Normal(w · x + biases, 1 / (noise precision × the user's trust))
 
-The priors on w and x, the noise precision and each user's trust are sampled along with the vectors,
-so there is nothing to tune. Trust lets steady users say more about an item than erratic ones.
+The priors on w and x, the noise precision and each user's multiple of it, their trust, are sampled
+along with the vectors, so there is nothing to tune. Steady users then say more than erratic ones.
 """
 
-from typing import Any
+from functools import partial
 
 import jax
+import jax.numpy as jnp
+from jax import Array
 
-from unsup_jax.collaborative.algebra import eigh, orthonormal, repeat
-from unsup_jax.collaborative.factors import Factors
-from unsup_jax.collaborative.model import Draws, Model, Prior
-from unsup_jax.collaborative.noise import Noise
+from unsup_jax.collaborative import draws
+from unsup_jax.collaborative.algebra import beside, inverse, normal
+from unsup_jax.collaborative.model import Draws, Interest, Model, Prior
 from unsup_jax.collaborative.priors import Design, gamma, outlying_offset
-from unsup_jax.collaborative.rows import Basis, Regressions, diagonalise, solve_tile
+from unsup_jax.collaborative.rows import (
+    Basis,
+    Regressions,
+    Solutions,
+    as_regressors,
+    diagonalise,
+    solve_tile,
+)
 from unsup_jax.collaborative.sides import Side
-from unsup_jax.collaborative.task import LEAST_REGULARIZATION, Task, as_regressors
-from unsup_jax.parallel import Progress
-from unsup_jax.parallel.arrays import loop, namespace, put
+from unsup_jax.collaborative.stages import Shelf, stage
+from unsup_jax.collaborative.task import (
+    LEAST_REGULARIZATION,
+    Statistics,
+    Task,
+    as_model,
+    find_interest,
+    starting_vectors,
+)
+from unsup_jax.core.algorithm import Info
+from unsup_jax.core.keys import fork
+from unsup_jax.core.record import Record
 
 _TRUST_STRENGTH = 8.0  # the prior on a user's trust counts as this many ratings
 STRANGERS_TRUST = 1 - 2 / _TRUST_STRENGTH  # gives the noise variance that this prior expects
+_INTEREST_RANK = 64
+_MOST_ITERATIONS = 12
 
 
-class Sampler:
-    """The chain for one task. Its state is one draw."""
+class Block(Record):
+    """What the sampler holds of the users, or of the items."""
 
-    def __init__(self, task: Task, user_features: Any, item_features: Any) -> None:
-        interest, (user_counts, item_counts) = task.interest, task.counts
-        assert interest is not None
-        self.task, self.xp = task, namespace(user_counts)
-        # An item's counterpart of a user's sum of vectors over the root of their number.
-        audiences = interest.items * self.xp.linalg.norm(interest.users, axis=0)
-        audiences /= self.xp.sqrt(self.xp.maximum(item_counts, 1))[:, None]
-        self.users = Design(user_counts, interest.users, user_features)
-        self.items = Design(item_counts, audiences, item_features)
-
-    def start(self) -> Draws:
-        size, trust = self.task.settings.rank + 1, self.xp.ones_like(self.task.counts[0])
-        # Products as large as the ratings: the priors would shrink small vectors to nothing.
-        vectors = self.task.starting_vectors(size, size**-0.25)
-        return Draws(*vectors, self.users.start(size), self.items.start(size), trust[0], trust)
-
-    def sweep(self, last: Draws, offsets: Any, number: Any) -> tuple[Draws, Any, Any]:
-        """The next draw, the offsets of its users and items, and its loss."""
-        (by_user, by_item), (user_counts, item_counts) = self.task.sides, self.task.counts
-        precision, trust = last.noise_precision, last.trust
-        noises = self.task.streams(number, 7)
-
-        usual = last.users - offsets[0]
-        user_prior = self._prior(self.users, last.user_prior, usual, precision, noises[0])
-        problem = self._pose(self.users, user_prior, last.users, last.items, item_counts, precision)
-        problem = problem.replace(row_trust=precision * trust, noise=noises[1])
-        users, user_offsets, losses = _draw(by_user, problem, user_prior, offsets[0], noises[5])
-        if self.task.settings.feedback == "explicit":
-            precision, trust = _sample_noise(precision, losses, user_counts, noises[2])
-
-        usual = last.items - offsets[1]
-        item_prior = self._prior(self.items, last.item_prior, usual, precision, noises[3])
-        popularity = user_counts * trust
-        problem = self._pose(self.items, item_prior, last.items, users, popularity, precision)
-        problem = problem.replace(column_trust=precision * trust, noise=noises[4])
-        items, item_offsets, losses = _draw(by_item, problem, item_prior, offsets[1], noises[6])
-        draw = Draws(users, items, user_prior, item_prior, precision, trust)
-        return draw, (user_offsets, item_offsets), losses.sum()
-
-    def _prior(
-        self, design: Design, last: Prior, vectors: Any, precision: Any, noise: Noise
-    ) -> Prior:
-        """Draw one side's prior. A given λ holds the vectors' covariance fixed."""
-        prior, xp = design.sample(last, vectors, noise), self.xp
-        if self.task.settings.regularization is None:
-            return prior
-        variance = 1 / (xp.maximum(self.task.regularization, LEAST_REGULARIZATION) * precision)
-        variances = put(prior.covariance.diagonal().copy(), slice(-1), variance)
-        return prior.replace(covariance=xp.diag(variances))
-
-    def _pose(
-        self, design: Design, prior: Prior, own: Any, others: Any, popularity: Any, precision: Any
-    ) -> Regressions:
-        """The regressions that draw one side's vectors given the other's."""
-        table, offsets = as_regressors(others)
-        basis = diagonalise(table, popularity, self.xp.linalg.inv(prior.covariance))
-        iterations = self.task.settings.solver_steps
-        if iterations is None:
-            iterations = _iterations(basis, precision)
-        centres = design.features @ prior.coefficients
-        return Regressions(basis, own, iterations, self.task.settings.feedback, offsets, centres)
+    design: Design
+    prior: Prior
+    vectors: Array  # (rows, rank + 1), in standard units and with the bias last
+    outlying: Array  # (rows,): the part of that bias which the prior does not explain
 
 
-def fit(task: Task, features: tuple[Any, Any], progress: Progress | None) -> Model:
-    sampler, steps, count = Sampler(task, *features), task.settings.steps, task.settings.draws
+class State(Record):
+    users: Block
+    items: Block
+    noise_precision: Array
+    trust: Array  # (users,)
+    interest: Interest
+    kept: Shelf[Draws]
+    ages: Array  # (draws,): the step that gave each kept draw
+    loss: Array | float = jnp.nan
 
-    def step(state: tuple[Any, ...], number: Any) -> tuple[tuple[Any, ...], Any]:
-        draw, offsets, loss = sampler.sweep(*state[:2], number)
-        slot = _slot(number, steps, count)
-        kept = jax.tree.map(lambda kept, new: put(kept, slot, new), state[2], draw)
-        return (draw, offsets, kept), loss
 
-    start = sampler.start()
-    empty = jax.tree.map(lambda leaf: sampler.xp.zeros((count, *leaf.shape), leaf.dtype), start)
-    offsets = (0 * start.users, 0 * start.items)
-    (_, _, draws), history = repeat(step, (start, offsets, empty), steps, progress)
-    draws = draws.replace(
-        user_prior=sampler.users.finish(draws.user_prior),
-        item_prior=sampler.items.finish(draws.item_prior),
+class Noise(Record):
+    """The random numbers of one block's update."""
+
+    key: Array
+    prior: Array
+    rows: Array  # (5, rows)
+
+
+def init(key: Array, task: Task) -> State:
+    settings, interest = task.settings, find_interest(key, task, _INTEREST_RANK)
+    assert interest is not None
+    # Products as large as the ratings: the priors would shrink small vectors to nothing.
+    vectors = starting_vectors(key, task, (settings.rank + 1) ** -0.25)
+    given = settings.features, settings.start_noise_precision
+    *blocks, ages = _start(vectors, interest, task.statistics, *given, count=settings.draws)
+    return State(*blocks, interest, Shelf.full(_as_draw(*blocks), settings.draws), ages)  # type: ignore[call-arg]
+
+
+def step(key: Array, state: State, task: Task) -> tuple[State, Info]:
+    (user_counts, item_counts), unit = task.statistics.counts, task.statistics.scale.unit
+    precision, trust = state.noise_precision, state.trust
+    shapes = tuple(
+        (*b.prior.coefficients.shape, len(b.vectors)) for b in (state.users, state.items)
     )
-    return task.model(summarise(draws), history, draws)
+    user_noise, item_noise = _noise(key, shapes)
+
+    weights = {"row_weights": _product(precision, trust)}
+    given = state.items.vectors, item_counts, precision, user_noise
+    users, losses = _update(task, task.by_user, state.users, *given, **weights)
+    if task.settings.feedback == "explicit":
+        noises = user_noise.rows, user_noise.prior
+        precision, trust = _sample_noise(precision, losses, user_counts, *noises)
+
+    weights = {"column_weights": _product(precision, trust)}
+    given = users.vectors, _product(user_counts, trust), precision, item_noise
+    items, losses = _update(task, task.by_item, state.items, *given, **weights)
+
+    slot, ages = draws.make_room(state.ages)
+    kept, loss = state.kept.put(slot, _as_draw(users, items, precision, trust)), _loss(losses, unit)
+    return State(users, items, precision, trust, state.interest, kept, ages, loss), {"loss": loss}
 
 
-def _draw(
-    side: Side, problem: Regressions, prior: Prior, offsets: Any, noise: Noise
-) -> tuple[Any, Any, Any]:
-    """One side's vectors, their outlying offsets drawn afresh, and each row's loss."""
-    vectors, sums = side.map(solve_tile, problem.replace(centres=problem.centres + offsets))
-    xp, (losses, pull, weight) = namespace(vectors), sums.T
-    precision = xp.linalg.inv(prior.covariance)[-1]
-    # What the prior expects of the bias, given the rest of the vector.
-    usual = vectors[:, -1] - (vectors - problem.centres) @ precision / precision[-1]
-    pull, normal = pull + weight * (vectors[:, -1] - usual), noise.normal(4, len(vectors))
-    offset = outlying_offset(pull, weight, 1 / precision[-1], normal[:3])
-    certainty = precision[-1] + weight
-    bias = usual + (pull + precision[-1] * offset) / certainty + normal[3] / xp.sqrt(certainty)
-    in_place = put(xp.zeros_like(vectors), (..., -1), offset)
-    return put(vectors, (..., -1), bias), in_place, losses
+def result(state: State, task: Task) -> Model:
+    kept = state.kept.take(*draws.after_burn_in(state.ages))
+    designs, priors = (state.users.design, state.items.design), (kept.user_prior, kept.item_prior)
+    user_prior, item_prior = map(_finish, designs, priors)
+    kept = kept.replace(user_prior=user_prior, item_prior=item_prior)
+    return as_model(task, draws.summarise(kept.users, kept.items), state.loss, state.interest, kept)
 
 
-def _iterations(basis: Basis, noise_precision: Any) -> Any:
+def _update(
+    task: Task,
+    side: Side,
+    block: Block,
+    others: Array,
+    popularity: Array,
+    noise_precision: Array,
+    noise: Noise,
+    **weights: Array,
+) -> tuple[Block, Array]:
+    """Draw a block's prior, then its vectors, then their outlying offsets. Also each row's loss."""
+    settings = task.settings
+    regularization = None if settings.regularization is None else task.statistics.regularization
+    prior, basis, iterations, offsets, centres = _pose(
+        block, others, popularity, noise_precision, regularization, noise.prior
+    )
+    most: int | None = _MOST_ITERATIONS
+    if settings.solver_steps is not None:
+        iterations, most = settings.solver_steps, settings.most_solver_steps  # type: ignore[assignment]
+    problem = Regressions(
+        basis, block.vectors, iterations, most, settings.feedback, offsets, centres
+    )
+    found = side.map(solve_tile, problem.replace(key=noise.key, **weights))
+    vectors, outlying = _sample_biases(found, prior, centres, block.outlying, noise.rows)
+    return Block(block.design, prior, vectors, outlying), found.losses
+
+
+@stage
+def _pose(
+    block: Block,
+    others: Array,
+    popularity: Array,
+    noise_precision: Array,
+    regularization: Array | None,
+    noise: Array,
+) -> tuple[Prior, Basis, Array, Array, Array]:
+    size = block.vectors.shape[1]
+    is_bias = jnp.arange(size) == size - 1
+    outlying = block.outlying[:, None] * is_bias
+    prior = block.design.sample(block.prior, block.vectors - outlying, noise)
+    if regularization is not None:  # A given λ holds the vectors' covariance fixed.
+        variance = 1 / (jnp.maximum(regularization, LEAST_REGULARIZATION) * noise_precision)
+        variances = jnp.where(is_bias, prior.covariance[-1, -1], variance)
+        prior = prior.replace(covariance=jnp.diag(variances))
+    table, offsets = as_regressors(others)
+    basis = diagonalise(table, popularity, inverse(prior.covariance))
+    centres = block.design.features @ prior.coefficients + outlying
+    return prior, basis, _iterations(basis, noise_precision), offsets, centres
+
+
+def _iterations(basis: Basis, noise_precision: Array) -> Array:
     """Enough conjugate-gradient steps for a draw.
 
     Noisy ratings leave each row's system close to the prior's, and three do. Each direction in
     which a single rating outweighs the prior takes about two more.
     """
     strength = basis.spectrum * noise_precision
-    return (3 + 2 * ((strength / (1 + strength)) ** 2).sum()).astype("int32")
+    wanted = 3 + 2 * ((strength / (1 + strength)) ** 2).sum()
+    return jnp.minimum(wanted, _MOST_ITERATIONS).astype(jnp.int32)
 
 
-def burn_in(steps: int) -> int:
-    """How many of the first steps give no draw."""
-    return steps // 5
+@stage
+def _sample_biases(
+    found: Solutions, prior: Prior, centres: Array, outlying: Array, noise: Array
+) -> tuple[Array, Array]:
+    """Draw each row's outlying offset with its bias summed out, and then that bias."""
+    assert found.residuals is not None and found.weights is not None
+    precision, biases = inverse(prior.covariance)[-1], found.vectors[:, -1]
+    # How far the bias is from what the prior expects of it, given the rest of the vector.
+    excess = (found.vectors @ precision - centres @ precision) / precision[-1] + outlying
+    residuals, certainty = found.residuals + found.weights * excess, precision[-1] + found.weights
+    outlying = outlying_offset(residuals, found.weights, 1 / precision[-1], noise[:3])
+    drawn = (residuals + precision[-1] * outlying) / certainty + noise[3] / jnp.sqrt(certainty)
+    return beside(found.vectors[:, :-1], biases - excess + drawn), outlying
 
 
-def summarise(draws: Draws) -> Factors:
-    """Factors whose product is close to the mean of the draws' products.
-
-    The draws' own factors rotate, so their mean is meaningless. One step of subspace iteration
-    from the last draw finds the mean product's leading directions without forming it.
-    """
-    xp = namespace(draws.users)
-
-    def mean_product(left: Any, right: Any, vectors: Any) -> Any:
-        def add(draw: Any, total: Any) -> Any:
-            return total + left[draw][:, :-1] @ (right[draw][:, :-1].T @ vectors)
-
-        return loop(len(left), add, xp.zeros_like(left[0, :, :-1])) / len(left)
-
-    guess = orthonormal(draws.items[-1, :, :-1])
-    users = orthonormal(mean_product(draws.users, draws.items, guess))
-    items = mean_product(draws.items, draws.users, users)
-    powers, rotation = eigh(items.T @ items)
-    balance = xp.maximum(powers, 1e-12) ** 0.25
-    biases = draws.users[..., -1].mean(0), draws.items[..., -1].mean(0)
-    return Factors(users @ (rotation * balance), items @ (rotation / balance), *biases)
-
-
-def _sample_noise(precision: Any, losses: Any, counts: Any, noise: Noise) -> tuple[Any, Any]:
+@stage
+def _sample_noise(
+    precision: Array, losses: Array, counts: Array, row_noise: Array, noise: Array
+) -> tuple[Array, Array]:
     """Draw each user's trust given half their squared errors, and then the noise precision."""
-    normal = noise.normal(len(counts) + 1)
     rate = _TRUST_STRENGTH / 2 + precision * losses
-    trust = gamma((_TRUST_STRENGTH + counts) / 2, rate, normal[1:])
-    return gamma(1 + counts.sum() / 2, 0.5 + trust @ losses, normal[0]), trust
+    trust = gamma((_TRUST_STRENGTH + counts) / 2, rate, row_noise[4])
+    return gamma(1 + counts.sum() / 2, 0.5 + trust @ losses, noise[-1, 1]), trust
 
 
-def _slot(number: Any, steps: int, draws: int) -> Any:
-    """Where a step's draw goes. Each slot ends up with the last of an equal stretch of steps."""
-    after = number - burn_in(steps)
-    return (after > 0) * after * draws // (steps - burn_in(steps))
+@partial(jax.jit, static_argnums=1)
+def _noise(key: Array, shapes: tuple[tuple[int, int, int], ...]) -> list[Noise]:
+    """For each block's numbers of features, coordinates and rows."""
+    sizes = [n for features, size, rows in shapes for n in ((features + size + 1) * size, 5 * rows)]
+    parts = iter(jax.lax.split(normal(key, (sum(sizes),)), sizes))
+    return [
+        Noise(fork(key, block), next(parts).reshape(-1, size), next(parts).reshape(5, rows))
+        for block, (_, size, rows) in enumerate(shapes)
+    ]
+
+
+@stage
+def _start(
+    vectors: tuple[Array, Array],
+    interest: Interest,
+    statistics: Statistics,
+    features: tuple[Array | None, Array | None],
+    noise_precision: Array | None,
+    *,
+    count: int,
+) -> tuple[Block, Block, Array, Array, Array]:
+    counts, size = statistics.counts, vectors[0].shape[1]
+    # An item's counterpart of a user's sum of vectors over the root of their number.
+    audiences = interest.items * jnp.linalg.norm(interest.users, axis=0)
+    audiences /= jnp.sqrt(jnp.maximum(counts[1], 1))[:, None]
+    designs = map(Design.of, counts, (interest.users, audiences), features)
+    users, items = (
+        Block(design, design.start(size), start, jnp.zeros_like(design.rated))
+        for design, start in zip(designs, vectors, strict=True)
+    )
+    trust = jnp.ones_like(counts[0])
+    precision = trust[0] if noise_precision is None else noise_precision * statistics.scale.unit**2
+    return users, items, precision, trust, jnp.full(count, -1, jnp.int32)
+
+
+def _as_draw(users: Block, items: Block, noise_precision: Array, trust: Array) -> Draws:
+    return Draws(users.vectors, items.vectors, users.prior, items.prior, noise_precision, trust)
+
+
+@stage
+def _loss(losses: Array, unit: Array) -> Array:
+    return losses.sum() * unit**2
+
+
+_finish = stage(Design.finish)
+_product = stage(jnp.multiply)

@@ -1,98 +1,77 @@
-"""Top-n lists and similar items.
+"""The scores that order a list, for a batch of users or items against every item."""
 
-An index out of range is an error in a plain call, and gives an empty list in a traced one. With
-`fallback=True` it stands for a user who has no ratings.
-"""
+from collections.abc import Callable
 
-from typing import Any, Literal, get_args
+import jax
+import jax.numpy as jnp
+from jax import Array
 
-import numpy as np
-
-from unsup_jax.collaborative.factors import bias_of
+from unsup_jax.collaborative.algebra import beside, look_up
+from unsup_jax.collaborative.factors import Factors, bias_of
 from unsup_jax.collaborative.model import Model
 from unsup_jax.collaborative.predictions import user_vectors
-from unsup_jax.core import checks
-from unsup_jax.parallel.arrays import as_arrays, look_up, namespace
-from unsup_jax.ratings import ranking
-from unsup_jax.ratings.queries import as_asked
-from unsup_jax.ratings.ranking import TopN
-
-Order = Literal["appeal", "prediction"]
-Likeness = Literal["audience", "distance"]
 
 _RELIABLE_COUNT = 5.0  # about the ratings at which an item is half believed
 
 
-def recommend(
-    model: Model,
-    users: Any,
-    n: int = 10,
-    *,
-    by: Order = "appeal",
-    exclude_seen: bool = True,
-    fallback: bool = False,
-) -> TopN:
-    """The best `n` items for one user or an array of users.
+def by_prediction(users: Array, catalogue: tuple[Model, Array]) -> Array:
+    """ŷ. The model comes with what stands in for a user who is out of range: 0 or NaN."""
+    model, missing = catalogue
+    offsets = bias_of(model.factors.user_bias, users, missing) + model.factors.mean
+    return _tastes(model, users, missing) + offsets[:, None]
 
-    Sorting `by="prediction"` alone favours obscure items. "appeal" is how likely the user is to
-    pick an item, times e for every two standard deviations by which they would rate it higher.
-    """
-    checks.require_choice(by, "by", get_args(Order))
-    if exclude_seen and model.seen is None:
-        raise ValueError(
-            "several processes held this model's ratings, so it does not know what a user has "
-            "seen: use model.replace(seen=ratings.seen) with these users' ratings, "
-            "or exclude_seen=False"
-        )
-    users = as_asked(users, "users", model.shape[0], fallback)
-    seen, missing = model.seen if exclude_seen else None, 0 if fallback else np.nan
-    model, users = as_arrays((model.replace(draws=None), users))
-    factors, interest, counts = model.factors, model.interest, model.item_counts
-    xp = namespace(users)
 
-    tastes = _beside(user_vectors(model, users, missing), 1)
-    traits = _beside(factors.items, factors.item_bias)
-    if by == "prediction" or interest is None:
-        offsets = bias_of(factors.user_bias, users, missing) + factors.mean
-        return ranking.top_n(
-            _beside(tastes, offsets), _beside(traits, 1), n, seen=seen, users=users
-        )
-
+def by_appeal(users: Array, catalogue: tuple[Model, Array]) -> Array:
+    """How likely a user is to pick an item, raised where they would rate it highly."""
+    model, missing = catalogue
+    interest, counts = model.interest, model.item_counts
+    assert interest is not None
     # Interest adds up over a user's ratings, so popularity counts most where they are few.
-    evidence = xp.sqrt(_ratings_of(model, users).astype(tastes.dtype))[..., None]
-    interests = look_up(interest.users, users, missing) * interest.signal * evidence
-    popularity = (counts + 1) / xp.sqrt(xp.sum((counts + 1) ** 2))
-    queries = (tastes / (2 * model.scale.unit), interests)
-    catalogue = (traits * _reliability(counts), interest.items, popularity)
-    return ranking.top_n(queries, catalogue, n, seen=seen, users=users, score=_appeal)
+    evidence = jnp.sqrt(_ratings_of(model, users).astype(counts.dtype))[..., None]
+    picks = look_up(interest.users, users, missing) * interest.signal * evidence @ interest.items.T
+    popularity = (counts + 1) * (interest.popularity / jnp.linalg.norm(counts + 1))
+    liking = _reliability(counts) * (interest.liking / model.scale.unit)
+    return (jnp.maximum(picks, 0) + popularity) * jnp.exp(_tastes(model, users, missing) * liking)
 
 
-def similar(model: Model, items: Any, n: int = 10, *, by: Likeness = "audience") -> TopN:
-    """The `n` items most like one item, or like each of an array, without the item itself.
+def by_function(users: Array, catalogue: tuple[Callable[..., Array], Array, Array]) -> Array:
+    """The user's own function of one pair, which comes with the number of users and every item."""
+    function, count, items = catalogue
+    scores = jax.vmap(jax.vmap(function, (None, 0)), (0, None))(users, items)
+    if scores.ndim != 2:
+        raise ValueError(f"a scoring function must give one number, not shape {scores.shape[2:]}")
+    return jnp.where(users[:, None] < count, scores.astype(float), jnp.nan)
 
-    "audience" is a cosine over who rates two items and how, lowered for items with few ratings.
-    "distance" is the textbook's order: its scores are −|x − x′|².
-    """
-    checks.require_choice(by, "by", get_args(Likeness))
-    model = as_arrays(model.replace(draws=None))
-    x, xp = model.factors.items, namespace(model.item_counts)
-    if by == "distance":
-        squares = xp.sum(x**2, 1)
-        return ranking.neighbours(_beside(2 * x, 1, squares), _beside(x, -squares, -1), items, n)
-    parts = [x]
+
+def pair_score(factors: Factors, user: Array, item: Array) -> Array:
+    """`score` of one pair, in a form that `vmap` turns into one product."""
+    product = look_up(factors.users, user) @ look_up(factors.items, item)
+    return (
+        product + bias_of(factors.user_bias, user) + bias_of(factors.item_bias, item) + factors.mean
+    )
+
+
+def audience_vectors(model: Model) -> tuple[Array, Array]:
+    """Queries and vectors whose product is a cosine, lowered for items with few ratings."""
+    parts = [model.factors.items]
     if model.interest is not None:
-        parts.append(model.interest.items * xp.sqrt(model.interest.signal))
-    units = _unit(xp.hstack([_unit(part) for part in parts]))
-    return ranking.neighbours(units, units * _reliability(model.item_counts), items, n)
+        parts.append(model.interest.items * jnp.sqrt(model.interest.signal))
+    units = _unit(jnp.hstack([_unit(part) for part in parts]))
+    return units, units * _reliability(model.item_counts)[:, None]
 
 
-def _appeal(queries: tuple[Any, ...], catalogue: tuple[Any, ...]) -> Any:
-    liking, interest = map(ranking.dot, queries, catalogue)
-    xp = namespace(liking)
-    return (xp.maximum(interest, 0) + catalogue[2]) * xp.exp(liking)
+def distance_vectors(model: Model) -> tuple[Array, Array]:
+    """Queries and vectors whose product is −|x − x′|²."""
+    x = model.factors.items
+    squares = jnp.sum(x**2, 1)
+    return beside(2 * x, 1, squares), beside(x, -squares, -1)
 
 
-def _ratings_of(model: Model, users: Any) -> Any:
+def _tastes(model: Model, users: Array, missing: Array) -> Array:
+    return user_vectors(model, users, missing) @ model.factors.items.T + model.factors.item_bias
+
+
+def _ratings_of(model: Model, users: Array) -> Array:
     """How many ratings each user gave, or the mean number if the model keeps no record."""
     if model.seen is None:
         return model.item_counts.sum() / model.shape[0]
@@ -100,18 +79,10 @@ def _ratings_of(model: Model, users: Any) -> Any:
     return ends - starts
 
 
-def _beside(vectors: Any, *columns: Any) -> Any:
-    """`vectors` with more columns, each given as one number for each vector or one for all."""
-    xp = namespace(vectors)
-    added = [xp.full_like(vectors[..., 0], column)[..., None] for column in columns]
-    return xp.concat([vectors, *added], axis=-1)
-
-
-def _reliability(counts: Any) -> Any:
+def _reliability(counts: Array) -> Array:
     """How far to believe each item's vector, from 0 to 1."""
-    return (counts[:, None] + 1) / (counts[:, None] + 1 + _RELIABLE_COUNT)
+    return (counts + 1) / (counts + 1 + _RELIABLE_COUNT)
 
 
-def _unit(vectors: Any) -> Any:
-    xp = namespace(vectors)
-    return vectors / xp.maximum(xp.linalg.norm(vectors, axis=1, keepdims=True), 1e-20)
+def _unit(vectors: Array) -> Array:
+    return vectors / jnp.maximum(jnp.linalg.norm(vectors, axis=1, keepdims=True), 1e-20)

@@ -1,10 +1,11 @@
 """What every solver returns."""
 
-from typing import Any, Literal
+from typing import Literal
+
+from jax import Array
 
 from unsup_jax.collaborative.factors import Factors
 from unsup_jax.collaborative.feedback import Feedback
-from unsup_jax.collaborative.interest import Interest
 from unsup_jax.core.record import Record, static
 from unsup_jax.ratings.ranking import Seen
 
@@ -14,30 +15,44 @@ Method = Literal["bayes", "als", "gradient"]
 class Scale(Record, saved_as="collaborative.Scale"):
     """The training values' range, and how the solvers standardised them."""
 
-    low: Any
-    high: Any
-    mean: Any  # 0 unless feedback is explicit
-    unit: Any  # 1 unless feedback is explicit
-    typical_count: Any  # for implicit feedback
+    low: Array
+    high: Array
+    mean: Array  # 0 unless feedback is explicit
+    unit: Array  # 1 unless feedback is explicit
+    typical_count: Array  # for implicit feedback
 
 
 class Prior(Record, saved_as="collaborative.Prior"):
     """Before its ratings are seen, a row is normal around `features @ coefficients`."""
 
-    coefficients: Any  # (features, rank + 1)
-    covariance: Any  # (rank + 1, rank + 1)
-    stranger: Any = None  # (rank + 1,): the centre for a row of which nothing is known
+    coefficients: Array  # (features, rank + 1)
+    covariance: Array  # (rank + 1, rank + 1)
+    stranger: Array | None = None  # (rank + 1,): the centre for a row of which nothing is known
 
 
 class Draws(Record, saved_as="collaborative.Draws"):
     """Draws from the posterior, along a first axis, in standard units and with the bias last."""
 
-    users: Any  # (draws, users, rank + 1)
-    items: Any  # (draws, items, rank + 1)
+    users: Array  # (draws, users, rank + 1)
+    items: Array  # (draws, items, rank + 1)
     user_prior: Prior
     item_prior: Prior
-    noise_precision: Any  # (draws,): of an average user's ratings
-    trust: Any  # (draws, users): each user's multiple of it
+    noise_precision: Array  # (draws,): of an average user's ratings
+    trust: Array  # (draws, users): each user's multiple of it
+
+
+class Interest(Record, saved_as="collaborative.Interest"):
+    """Who rates what, whatever the rating: a truncated SVD of the pattern of observed pairs.
+
+    Each user's row of the pattern, scaled to length 1, is about `users @ items.T`. It tells the
+    sampler something about taste, and tells a list which items a user would look at.
+    """
+
+    users: Array  # (users, rank): the sum of the rated items' vectors, over √(their number)
+    items: Array  # (items, rank), with orthonormal columns
+    signal: Array  # (rank,): from 1 for a clear component to 0 for one that chance explains
+    popularity: Array | float = 1.0  # the number of ratings that it is worth in a list
+    liking: Array | float = 0.5  # log-appeal for each standard deviation of predicted rating
 
 
 class Model(Record, saved_as="collaborative.Model"):
@@ -46,14 +61,14 @@ class Model(Record, saved_as="collaborative.Model"):
     factors: Factors  # for `bayes`, the best approximation of this rank to the mean prediction
     draws: Draws | None  # only for `bayes`
     interest: Interest | None  # not for implicit feedback, whose factors say the same
-    average_user: Any  # only for implicit feedback: stands in for someone who has picked nothing
+    average_user: Array | None  # for implicit feedback: stands in for one who has picked nothing
     seen: Seen | None  # None if several processes held the ratings
-    item_counts: Any  # (items,)
+    item_counts: Array  # (items,)
     scale: Scale
-    regularization: Any  # as given or chosen; NaN where `bayes` learned it
-    confidence: Any
-    history: Any  # (steps,): the cost, or for `bayes` the loss of each draw
-    failed: Any  # whether the fit diverged, or under jit was given values that it cannot fit
+    regularization: Array  # as given or chosen; NaN where `bayes` learned it
+    confidence: Array
+    history: Array  # (steps,): the cost, or for `bayes` the loss of each draw
+    failed: Array  # whether the fit diverged, or under jit was given values that it cannot fit
     method: Method = static()
     feedback: Feedback = static()
 
@@ -66,5 +81,5 @@ class Model(Record, saved_as="collaborative.Model"):
         return self.factors.users.shape[-1]
 
     @property
-    def metrics(self) -> dict[str, Any]:
+    def metrics(self) -> dict[str, Array]:
         return {"cost": self.history[..., -1]}

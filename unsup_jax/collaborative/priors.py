@@ -1,78 +1,82 @@
 """What the sampler expects of a user or an item before it sees the values of their ratings.
 
 A row's vector is normal around a linear function of the row's features: how many ratings it has,
-which ones (`interest`), and whatever the caller knows of it.
+which ones (`Interest`), and whatever the caller knows of it. A few rows have an outlying bias.
 """
 
-from typing import Any
+from typing import Self
 
-from unsup_jax.collaborative.algebra import eigh
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from unsup_jax.collaborative.algebra import cholesky, eigh, inverse, solve, solve_lower
 from unsup_jax.collaborative.model import Prior
-from unsup_jax.collaborative.noise import Noise
-from unsup_jax.parallel.arrays import namespace, put
+from unsup_jax.core.record import Record
 
+INTEREST_FEATURES = 16  # the strongest components
 _IMPUTATION_RIDGE = 10.0  # in rows
 _OUTLIER_LOG_ODDS, _OUTLIER_VARIANCE = -6.0, 4.0
 _SCATTER = 0.2  # of the prior on the covariance: small, so that needless dimensions can fade
 
 
-class Design:
+class Design(Record):
     """One side's features, centred and rotated so that their coefficients are independent."""
 
-    def __init__(self, counts: Any, interest: Any, given: Any) -> None:
-        xp = namespace(counts)
-        # Rows without ratings only echo the prior, which would slow the chain down.
-        self.rated = xp.sign(counts)
-        features = pattern_features(counts, interest)
+    features: Array  # (rows, features)
+    energy: Array  # (features,): their sums of squares
+    transform: Array  # from a row's own features to those; the first stays the constant
+    stranger: Array  # the own features of a row of which nothing is known
+    rated: Array  # (rows,): rows without ratings only echo the prior, and would slow the chain
+
+    @classmethod
+    def of(cls, counts: Array, interest: Array, given: Array | None) -> Self:
+        rated, features = jnp.sign(counts), pattern_features(counts, interest)
         edges = [2, features.shape[1]]
         if given is None:
-            self.stranger = self.rated @ features / self.rated.sum()
-            features = xp.where(counts[:, None] > 0, features, self.stranger)
+            stranger = rated @ features / rated.sum()
+            features = jnp.where(counts[:, None] > 0, features, stranger)
         else:
-            features = xp.hstack([_imputed(features, counts, given), given])
-            self.stranger = counts @ features / counts.sum()
-        means = self.rated @ features / self.rated.sum()
+            features = jnp.hstack([_imputed(features, counts, given), given])
+            stranger = counts @ features / counts.sum()
+        means = rated @ features / rated.sum()
         centred = features - means
-        gram = (centred.T * self.rated) @ centred
+        gram = (centred.T * rated) @ centred
 
         # Interest gets a total variance of 1, and so do the given features.
-        own, *groups = xp.split(gram.diagonal() / self.rated.sum(), edges)
-        variances = xp.concat([xp.ones_like(own), *(xp.full_like(g, g.sum()) for g in groups)])
-        scales = xp.where(variances > 1e-9, variances, xp.inf)[1:, None] ** -0.5
+        own, *groups = jnp.split(gram.diagonal() / rated.sum(), edges)
+        variances = jnp.concat([jnp.ones_like(own), *(jnp.full_like(g, g.sum()) for g in groups)])
+        scales = jnp.where(variances > 1e-9, variances, jnp.inf)[1:, None] ** -0.5
         energy, rotation = eigh(scales * gram[1:, 1:] * scales.T)
-        rotation = xp.pad(scales * rotation, (1, 0))
-
-        # Takes a row's features to the rotated ones, the first of which stays the constant.
-        self.transform = put(rotation, 0, put(-means @ rotation, 0, 1))
-        self.features = features @ self.transform
-        self.energy = xp.concat([self.rated.sum()[None], energy])
+        rotation = jnp.pad(scales * rotation, (1, 0))
+        transform = rotation.at[0].set((-means @ rotation).at[0].set(1))
+        return cls(
+            features @ transform, jnp.append(rated.sum(), energy), transform, stranger, rated
+        )
 
     def start(self, size: int) -> Prior:
-        xp, dtype = namespace(self.energy), self.energy.dtype
-        return Prior(xp.ones((len(self.energy), size), dtype), xp.eye(size, dtype=dtype))
+        dtype = self.energy.dtype
+        return Prior(jnp.ones((len(self.energy), size), dtype), jnp.eye(size, dtype=dtype))
 
-    def sample(self, last: Prior, vectors: Any, noise: Noise) -> Prior:
-        """Draw the prior given the rows' vectors.
+    def sample(self, last: Prior, vectors: Array, noise: Array) -> Prior:
+        """Draw the prior given the rows' vectors and normal `noise` (features + size + 1, size).
 
         It is a conjugate regression: the covariance is inverse Wishart, and the coefficients are
         normal with that covariance over a shrinkage, which is drawn first.
         """
-        xp = namespace(vectors)
         count, size = last.coefficients.shape
-        normal = noise.normal(count + size + 1, size)
         slopes = last.coefficients[1:]
-        steepness = (slopes @ xp.linalg.inv(last.covariance) * slopes).sum()
-        shrinkage = gamma(1 + slopes.size / 2, (0.1 + steepness) / 2, normal[-1, 0])
-        certainty = (self.energy + put(xp.full_like(self.energy, shrinkage), 0, 1))[:, None]
+        steepness = (slopes @ inverse(last.covariance) * slopes).sum()
+        shrinkage = gamma(1 + slopes.size / 2, (0.1 + steepness) / 2, noise[-1, 0])
+        certainty = (self.energy + jnp.where(jnp.arange(count) > 0, shrinkage, 1))[:, None]
 
         vectors = vectors * self.rated[:, None]
         estimate = self.features.T @ vectors / certainty
         scatter = vectors.T @ vectors - estimate.T @ (certainty * estimate)
-        identity = xp.eye(size, dtype=vectors.dtype)
-        root = _inverse_wishart_root(
-            scatter + _SCATTER * identity, self.energy[0] + size + 2, normal[count:-1]
-        )
-        return Prior(estimate + normal[:count] @ root / xp.sqrt(certainty), root.T @ root)
+        scatter += _SCATTER * jnp.eye(size, dtype=vectors.dtype)
+        root = _inverse_wishart_root(scatter, self.energy[0] + size + 2, noise[count:-1])
+        return Prior(estimate + noise[:count] @ root / jnp.sqrt(certainty), root.T @ root)
 
     def finish(self, prior: Prior) -> Prior:
         """The prior as a model keeps it: for the features as they were before the rotation."""
@@ -80,56 +84,51 @@ class Design:
         return Prior(coefficients, prior.covariance, self.stranger @ coefficients)
 
 
-def pattern_features(counts: Any, interest: Any) -> Any:
+def pattern_features(counts: Array, interest: Array) -> Array:
     """A constant, then what a row's pattern of ratings says."""
-    xp = namespace(interest)
-    return xp.column_stack([xp.ones_like(counts), xp.log1p(counts) / 2, interest])
+    columns = [jnp.ones_like(counts), jnp.log1p(counts) / 2, interest[:, -INTEREST_FEATURES:]]
+    return jnp.column_stack(columns)
 
 
-def outlying_offset(pull: Any, weight: Any, variance: Any, normal: Any) -> Any:
-    """A draw of what each row adds to its bias: 0 for most, and anything for a few.
+def outlying_offset(residuals: Array, weights: Array, variance: Array, noise: Array) -> Array:
+    """A draw of what each row adds to its bias: a spike at 0, and a wide slab for a few.
 
     A normal prior alone learns that nobody has a bias, and then dismisses the one user who does.
-    A row's mean residual is `pull / weight`, with variance `1 / weight`, and its usual bias has
-    `variance`. `normal` is (3, rows).
+    A row's mean residual is `residuals / weights`, with variance `1 / weights`, and its usual bias
+    has `variance`. `noise` is (3, rows) and normal.
     """
-    xp = namespace(pull)
-    pull, weight = pull / (1 + weight * variance), weight / (1 + weight * variance)
-    certainty = weight + 1 / _OUTLIER_VARIANCE
-    evidence = (pull**2 / certainty - xp.log(certainty * _OUTLIER_VARIANCE)) / 2
-    chance = xp.exp(-xp.logaddexp(0, -evidence - _OUTLIER_LOG_ODDS))
-    uniform = xp.exp(-(normal[0] ** 2 + normal[1] ** 2) / 2)
-    return (uniform < chance) * (pull / certainty + normal[2] / xp.sqrt(certainty))
+    residuals, weights = (sums / (1 + weights * variance) for sums in (residuals, weights))
+    certainty = weights + 1 / _OUTLIER_VARIANCE
+    evidence = (residuals**2 / certainty - jnp.log(certainty * _OUTLIER_VARIANCE)) / 2
+    uniform = jnp.exp(-(noise[0] ** 2 + noise[1] ** 2) / 2)
+    is_outlier = uniform < jax.nn.sigmoid(evidence + _OUTLIER_LOG_ODDS)
+    return is_outlier * (residuals / certainty + noise[2] / jnp.sqrt(certainty))
 
 
-def gamma(shape: Any, rate: Any, normal: Any) -> Any:
+def gamma(shape: ArrayLike, rate: ArrayLike, noise: Array) -> Array:
     """A gamma draw from a normal one (Wilson and Hilferty), close from a shape of about 2.
 
     `jax.random.gamma` is exact, but takes longer to compile and to run than the rest of a step.
     """
-    root = namespace(normal).maximum(1 - 1 / (9 * shape) + normal / (9 * shape) ** 0.5, 0.1)
+    root = jnp.maximum(1 - 1 / (9 * shape) + noise / jnp.sqrt(9 * shape), 0.1)
     return shape / rate * root * root * root
 
 
-def _imputed(pattern: Any, counts: Any, given: Any) -> Any:
+def _imputed(pattern: Array, counts: Array, given: Array) -> Array:
     """`pattern`, where a row without ratings gets what its `given` features suggest.
 
     Such a row is new, not obscure, so the regression weighs the other rows by their ratings.
     """
-    xp = namespace(pattern)
     shares = counts / counts.sum()
     given, mean = given - shares @ given, shares @ pattern
     weighted = given.T * shares
-    ridge = _IMPUTATION_RIDGE * (shares @ shares) * xp.eye(given.shape[1], dtype=shares.dtype)
-    slopes = xp.linalg.solve(weighted @ given + ridge, weighted @ (pattern - mean))
-    return xp.where(counts[:, None] > 0, pattern, mean + given @ slopes)
+    ridge = _IMPUTATION_RIDGE * (shares @ shares) * jnp.eye(given.shape[1], dtype=shares.dtype)
+    slopes = solve(weighted @ given + ridge, weighted @ (pattern - mean))
+    return jnp.where(counts[:, None] > 0, pattern, mean + given @ slopes)
 
 
-def _inverse_wishart_root(scatter: Any, freedom: Any, normal: Any) -> Any:
+def _inverse_wishart_root(scatter: Array, freedom: Array, noise: Array) -> Array:
     """R such that RᵀR is an inverse Wishart draw, by Bartlett's decomposition."""
-    xp = namespace(scatter)
-    chi_squares = gamma(
-        (freedom - xp.arange(len(scatter), dtype=scatter.dtype)) / 2, 0.5, normal.diagonal()
-    )
-    triangle = xp.tril(normal, -1) + xp.diag(xp.sqrt(chi_squares))
-    return xp.linalg.solve(triangle, xp.linalg.cholesky(scatter).T)
+    degrees = freedom - jnp.arange(len(scatter), dtype=scatter.dtype)
+    chi_squares = gamma(degrees / 2, 0.5, noise.diagonal())
+    return solve_lower(jnp.tril(noise, -1) + jnp.diag(jnp.sqrt(chi_squares)), cholesky(scatter).T)

@@ -13,32 +13,41 @@ in a basis where the prior and an average row's system are both diagonal.
 """
 
 from itertools import pairwise
-from typing import Any
 
+import chex
 import jax
 import jax.numpy as jnp
+from jax import Array
 
-from unsup_jax.collaborative.algebra import eigh
-from unsup_jax.collaborative.factors import einsum
-from unsup_jax.collaborative.feedback import Feedback, Observations, loss, parabola
-from unsup_jax.collaborative.noise import Noise
+from unsup_jax.collaborative.algebra import (
+    beside,
+    cholesky,
+    eigh,
+    einsum,
+    normal,
+    solve_lower,
+    sum_by,
+    take,
+)
+from unsup_jax.collaborative.feedback import Feedback, Observations, losses, quadratic_bound
+from unsup_jax.collaborative.stages import loop_length
+from unsup_jax.core.keys import fork
 from unsup_jax.core.record import Record, static
-from unsup_jax.parallel.arrays import namespace
 
 
 class Tile(Record):
     """The ratings of some rows, as `tiling` lays them out."""
 
-    number: Any  # picks the tile's random numbers, wherever it runs
-    rows: Any  # (rows,)
-    owners: Any  # (segments,)
-    columns: Any  # (segments, width)
+    number: Array  # picks the tile's random numbers, wherever it runs
+    rows: Array  # (rows,)
+    owners: Array  # (segments,)
+    columns: Array  # (segments, width)
     observed: Observations  # (segments, width)
 
-    def sum_rows(self, segments: jax.Array) -> jax.Array:
-        return jax.ops.segment_sum(segments, self.owners, len(self.rows), mode="promise_in_bounds")
+    def sum_rows(self, segments: Array) -> Array:
+        return sum_by(self.owners, segments, len(self.rows))
 
-    def combine(self, vectors: jax.Array, weights: jax.Array) -> jax.Array:
+    def combine(self, vectors: Array, weights: Array) -> Array:
         """For each row, the weighted sum of its ratings' vectors."""
         return self.sum_rows(einsum("sw,swk->sk", weights, vectors))
 
@@ -46,114 +55,130 @@ class Tile(Record):
 class Basis(Record):
     """Coordinates in which the prior's precision is the identity and the mean x xᵀ is diagonal."""
 
-    table: Any  # (columns, size): the x of each column
-    spectrum: Any  # (size,): that diagonal
-    into: Any  # (size, size): applied to a row's vector
-    out_of: Any  # (size, size)
-    rotation: Any  # (size, size): the part of `into` that follows whitening
+    table: Array  # (columns, size): the x of each column
+    spectrum: Array  # (size,): that diagonal
+    into: Array  # (size, size): applied to a row's vector
+    out_of: Array  # (size, size)
+    rotation: Array  # (size, size): the part of `into` that follows whitening
 
 
 class Regressions(Record):
     """One regression for each row. Fields left at None drop out of the compiled program."""
 
     basis: Basis
-    starts: Any  # (rows, size)
-    iterations: Any
+    starts: Array  # (rows, size)
+    iterations: Array | int
+    most_iterations: int | None = static()  # a bound on them, if one is known
     feedback: Feedback = static()
-    offsets: Any = None  # (columns,)
-    centres: Any = None  # (rows, size)
-    row_trust: Any = None  # (rows,): multiplies the weights
-    column_trust: Any = None  # (columns,): likewise
-    noise: Noise | None = None  # with it, the solutions are draws
+    offsets: Array | None = None  # (columns,)
+    centres: Array | None = None  # (rows, size)
+    row_weights: Array | None = None  # (rows,): multiplies the weights
+    column_weights: Array | None = None  # (columns,): likewise
+    key: Array | None = None  # with it, the solutions are draws
 
 
-def diagonalise(table: Any, popularity: Any, precision: Any) -> Basis:
+class Solutions(Record):
+    """For each row. The last three fields are None where the solver has no use for them."""
+
+    vectors: Array  # (rows, size)
+    losses: Array  # of its ratings, without the row's and the columns' weights
+    penalties: Array | None = None  # ½ wᵀ precision w
+    residuals: Array | None = None  # Σ (b − a s)
+    weights: Array | None = None  # Σ a
+
+
+def as_regressors(vectors: Array) -> tuple[Array, Array]:
+    """What the other side regresses on: a 1 for its own bias, and this side's as an offset."""
+    return beside(vectors[..., :-1], 1), vectors[..., -1]
+
+
+def diagonalise(table: Array, popularity: Array, precision: Array) -> Basis:
     """The basis for a prior `precision` and vectors `table` that occur as often as `popularity`."""
-    xp = namespace(table)
-    weighted = table * xp.sqrt(popularity / popularity.sum())[:, None]
+    chex.assert_shape(table, (len(popularity), len(precision)))
+    weighted = table * jnp.sqrt(popularity / popularity.sum())[:, None]
     gram = weighted.T @ weighted  # BLAS halves the work when both sides are one array
-    root = xp.linalg.cholesky(precision)
-    whiten = xp.linalg.inv(root)
+    root = cholesky(precision)
+    whiten = solve_lower(root, jnp.eye(len(root), dtype=root.dtype))
     spectrum, rotation = eigh(whiten @ gram @ whiten.T)
     out_of = rotation.T @ whiten
     return Basis(table @ out_of.T, spectrum, root @ rotation, out_of, rotation)
 
 
-def solve_tile(tile: Tile, problem: Regressions) -> tuple[jax.Array, jax.Array]:
-    """The vectors of a tile's rows, and for each row its loss without trust, Σ (b − a s), Σ a."""
+def solve_tile(tile: Tile, problem: Regressions) -> Solutions:
     basis = problem.basis
     x = _gather(basis.table, tile.columns)
 
     # Vectors are held as (size, rows), so that arithmetic on them vectorises across rows.
-    def score(vectors: jax.Array) -> jax.Array:
+    def score(vectors: Array) -> Array:
         return einsum("swk,sk->sw", x, take(vectors.T, tile.owners))
 
     w = _times(take(problem.starts, tile.rows), basis.into).T
     scores = score(w) + (0 if problem.offsets is None else take(problem.offsets, tile.columns))
-    a, exact, b, centres = _terms(tile, problem, scores)
+    a, b = _terms(tile, problem, scores)
+    perturbed, centres = _perturbed(tile, problem, a, b)
     preconditioner = 1 / (1 + basis.spectrum[:, None] * tile.sum_rows(a).sum(1))
 
-    def descend(_: int, state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+    def descend(number: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
         w, scores, direction, last_slope = state
-        downhill = tile.combine(x, b - a * scores).T + centres - w
+        downhill = tile.combine(x, perturbed - a * scores).T + centres - w
         slope = jnp.sum(preconditioner * downhill**2, 0)
         direction = preconditioner * downhill + _ratio(slope, last_slope) * direction
         change = score(direction)
         curvature = tile.sum_rows(a * change**2).sum(1) + jnp.sum(direction**2, 0)
-        length = _ratio(jnp.sum(downhill * direction, 0), curvature)
+        length = _ratio(jnp.sum(downhill * direction, 0), curvature) * (number < problem.iterations)
         scores += take(length, tile.owners)[:, None] * change
         return w + length * direction, scores, direction, slope
 
     start = (w, scores, jnp.zeros_like(w), jnp.zeros_like(w[0]))
-    w, scores, _, _ = jax.lax.fori_loop(0, problem.iterations, descend, start)
-    terms = [loss(problem.feedback, tile.observed, scores), exact - a * scores, a]
-    return _times(w.T, basis.out_of), tile.sum_rows(jnp.stack(terms, 1).sum(2))
-
-
-def take(array: Any, indices: Any) -> jax.Array:
-    """`array[indices]`, without the checks that indices from `tiling` do not need."""
-    return jnp.asarray(array).at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
-
-
-def _terms(tile: Tile, problem: Regressions, scores: jax.Array) -> tuple[Any, ...]:
-    """The a and b of each rating, then its b and the centre of each row, with noise if this is a draw."""
-    weights = tile.observed.weights
-    if problem.row_trust is not None:
-        weights *= take(problem.row_trust, take(tile.rows, tile.owners))[:, None]
-    if problem.column_trust is not None:
-        weights *= take(problem.column_trust, tile.columns)
-    observed = tile.observed.replace(weights=weights)
-    centres: Any = 0
-    if problem.centres is not None:
-        centres = _times(take(problem.centres, tile.rows), problem.basis.into).T
-    if problem.noise is None:
-        a, b = parabola(problem.feedback, observed, scores)
-        return a, b, b, centres
-    a, b = parabola(problem.feedback, observed, scores, problem.noise.key(2 * tile.number))
-    normal = jax.random.normal(problem.noise.key(2 * tile.number + 1), (b.size + centres.size,))
-    normal = jax.lax.optimization_barrier(normal)  # or XLA computes it again for each use
-    # Rotated, so that the draw does not depend on which eigenvectors the basis happens to have.
-    return (
-        a,
-        b,
-        b + jnp.sqrt(a) * normal[: b.size].reshape(b.shape),
-        centres + _times(normal[b.size :].reshape(centres.shape[::-1]), problem.basis.rotation).T,
+    length = loop_length(problem.iterations, problem.most_iterations)
+    w, scores, _, _ = jax.lax.fori_loop(0, length, descend, start)
+    found = (
+        _times(w.T, basis.out_of),
+        tile.sum_rows(losses(problem.feedback, tile.observed, scores)),
     )
+    solutions = Solutions(found[0], found[1].sum(1))
+    if problem.key is None:
+        return solutions.replace(penalties=jnp.sum(w**2, 0) / 2)
+    residuals, weights = (tile.sum_rows(terms).sum(1) for terms in (b - a * scores, a))
+    return solutions.replace(residuals=residuals, weights=weights)
 
 
-def _gather(table: jax.Array, columns: jax.Array) -> jax.Array:
+def _terms(tile: Tile, problem: Regressions, scores: Array) -> tuple[Array, Array]:
+    """The a and b of each rating."""
+    weights = tile.observed.weights
+    if problem.row_weights is not None:
+        weights *= take(problem.row_weights, take(tile.rows, tile.owners))[:, None]
+    if problem.column_weights is not None:
+        weights *= take(problem.column_weights, tile.columns)
+    key = None if problem.key is None else fork(problem.key, 2 * tile.number)
+    return quadratic_bound(problem.feedback, tile.observed.replace(weights=weights), scores, key)
+
+
+def _perturbed(tile: Tile, problem: Regressions, a: Array, b: Array) -> tuple[Array, Array | int]:
+    """The b of each rating and the centre of each row, with noise if this is a draw."""
+    if problem.centres is None or problem.key is None:
+        return b, 0
+    centres = _times(take(problem.centres, tile.rows), problem.basis.into)
+    noise = normal(fork(problem.key, 2 * tile.number + 1), (b.size + centres.size,))
+    noise = jax.lax.optimization_barrier(noise)  # or XLA computes it again for each use
+    # Rotated, so that the draw does not depend on which eigenvectors the basis happens to have.
+    centres += _times(noise[b.size :].reshape(centres.shape), problem.basis.rotation)
+    return b + jnp.sqrt(a) * noise[: b.size].reshape(b.shape), centres.T
+
+
+def _gather(table: Array, columns: Array) -> Array:
     """`table[columns]`. XLA's CPU backend copies rows of middling length faster in blocks of 16."""
     size = table.shape[1]
     edges = [*range(0, size - 4, 16), size] if 20 < size < 100 else [0, size]
     return jnp.concat([take(table[:, low:high], columns) for low, high in pairwise(edges)], axis=2)
 
 
-def _times(vectors: jax.Array, matrix: jax.Array) -> jax.Array:
+def _times(vectors: Array, matrix: Array) -> Array:
     # The barriers keep transposes out of the product, which is three times slower with them.
     product = einsum("rk,kj->rj", jax.lax.optimization_barrier(vectors), matrix)
     return jax.lax.optimization_barrier(product)
 
 
-def _ratio(above: jax.Array, below: jax.Array) -> jax.Array:
+def _ratio(above: Array, below: Array) -> Array:
     """above / below, and 0 for a row that has nothing left to solve."""
     return jnp.where(below > 0, above / below, 0)

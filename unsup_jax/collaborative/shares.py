@@ -1,20 +1,21 @@
-"""Ratings that are spread over processes, none of which holds them all.
+"""Entry: ratings that are spread over processes, none of which holds them all.
 
 The tiles are packed as one process would pack them, and each process takes an equal number. It
 keeps the ratings of those tiles' users and items, so the row solver needs nothing from the others.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
 
 from unsup_jax import parallel
 from unsup_jax.core.record import static
-from unsup_jax.parallel.arrays import sum_by
 from unsup_jax.ratings import tiling
-from unsup_jax.ratings.matrix import Ratings, last_of_each_pair
+from unsup_jax.ratings.matrix import Ratings, last_of_each_pair, total_of_each_pair
+
+Sums = TypeVar("Sums")
 
 _RATINGS_AT_ONCE = 2**16  # that each process sends in one exchange
 
@@ -22,14 +23,16 @@ _RATINGS_AT_ONCE = 2**16  # that each process sends in one exchange
 class Share(Ratings):
     """The ratings that one process's tiles need. Its length is that of all processes' ratings."""
 
-    counted: Any  # (ratings,): two processes may need a rating, but only its user's counts it
+    counted: (
+        np.ndarray
+    )  # (ratings,): two processes may need a rating, but only its user's counts it
     length: int = static()
 
     def __len__(self) -> int:
         return self.length
 
 
-def join(ratings: Ratings) -> Share:
+def join(ratings: Ratings, implicit: bool = False) -> Share:
     """This process's share of the ratings that all pass, taken as one list in process order."""
     height, width = np.max(parallel.gather(np.array(ratings.shape)), 0).tolist()
     times = np.zeros(len(ratings)) if ratings.times is None else ratings.times
@@ -40,6 +43,8 @@ def join(ratings: Ratings) -> Share:
         (ratings.users, ratings.items, ratings.values, times), lambda users, _: dealt[users]
     )
     kept = last_of_each_pair(users, items, times)
+    if implicit:
+        values = total_of_each_pair(users, items, values).astype(values.dtype)
     users, items, values = users[kept], items[kept], values[kept]
     counts = parallel.total(
         (np.bincount(users, minlength=height), np.bincount(items, minlength=width))
@@ -59,20 +64,17 @@ def join(ratings: Ratings) -> Share:
         by_user=_lay_out(user_packing, own_users, users, by_user),
         by_item=_lay_out(item_packing, own_items, items, by_item),
         shape=(height, width),
-        counted=own_users[users],
+        counted=own_users[users].astype(values.dtype),
         length=int(counts[0].sum()),
     )
 
 
-def total(ratings: Ratings, terms: Any) -> Any:
-    """The sum of one term for each rating, over all processes."""
-    return _add_up(ratings, terms, lambda terms: terms.sum(dtype=float).astype(terms.dtype))
-
-
-def row_totals(ratings: Ratings, terms: Any) -> list[Any]:
-    """That sum for each user, and for each item."""
-    sides = list(zip((ratings.users, ratings.items), ratings.shape, strict=True))
-    return _add_up(ratings, terms, lambda terms: [sum_by(i, terms, size) for i, size in sides])
+def add_up(sums: Callable[..., Sums], ratings: Ratings, *arrays: Any, **static: Any) -> Sums:
+    """`sums(ratings, counted, ...)` over all processes. Each rating's terms count that often."""
+    if not isinstance(ratings, Share):
+        return sums(ratings, np.ones((), ratings.values.dtype), *arrays, **static)
+    own = sums(ratings, ratings.counted, *arrays, **static)
+    return jax.tree.map(lambda total, part: total.astype(part.dtype), parallel.total(own), own)
 
 
 def value_range(ratings: Ratings) -> tuple[Any, Any]:
@@ -82,13 +84,6 @@ def value_range(ratings: Ratings) -> tuple[Any, Any]:
         lows, highs = np.transpose(parallel.gather((low, high)))
         return lows.min(), highs.max()
     return low, high
-
-
-def _add_up(ratings: Ratings, terms: Any, add: Callable[[Any], Any]) -> Any:
-    if not isinstance(ratings, Share):
-        return add(terms)
-    sums = parallel.total(add(terms * ratings.counted.astype(np.float64)))
-    return jax.tree.map(lambda leaf: leaf.astype(terms.dtype), sums)
 
 
 def _pass_around(columns: tuple[Any, ...], wanted: Callable[[Any, Any], Any]) -> list[np.ndarray]:

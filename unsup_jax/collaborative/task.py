@@ -1,17 +1,18 @@
-"""What the three solvers have in common: standardised ratings going in, a model coming out."""
+"""What the solvers have in common: standardised ratings going in, a model coming out."""
 
 from typing import Any, Literal
 
-import jax
+import jax.numpy as jnp
+from jax import Array
 
-from unsup_jax.collaborative import interest, shares
-from unsup_jax.collaborative.factors import Factors
-from unsup_jax.collaborative.feedback import Feedback, allowed, observe, typical_count, user_weights
-from unsup_jax.collaborative.model import Draws, Method, Model, Scale
-from unsup_jax.collaborative.noise import Noise
+from unsup_jax.collaborative import shares, spectrum
+from unsup_jax.collaborative.algebra import beside, normal, sum_by, take
+from unsup_jax.collaborative.factors import Factors, Loss
+from unsup_jax.collaborative.feedback import Feedback, Observations, allowed, observe, user_weights
+from unsup_jax.collaborative.model import Draws, Interest, Method, Model, Scale
 from unsup_jax.collaborative.sides import Side
+from unsup_jax.collaborative.stages import stage
 from unsup_jax.core.record import Record, static
-from unsup_jax.parallel.arrays import namespace, put
 from unsup_jax.ratings.matrix import Ratings
 
 Baseline = Literal["item_mean", "learned", "none"]
@@ -20,113 +21,245 @@ BIAS_REGULARIZATION = 3.0
 LEAST_REGULARIZATION = 1e-4  # keeps a row with fewer ratings than unknowns solvable
 # The default λ removes singular values below this multiple of those that noise would give.
 _NOISE_MULTIPLE = {"explicit": 0.5, "binary": 0.25, "implicit": 0.7}
+_POPULARITY, _LIKING = 0.3, 1 / 3  # their weights in a list; see `Interest`
 
 
 class Settings(Record):
-    """The options of `fit`, checked and with their defaults filled in."""
+    """The options of `fit`, checked. Those left at None depend on the ratings."""
 
-    regularization: Any
-    confidence: Any
-    learning_rate: Any
-    solver_steps: Any
+    regularization: Array | None
+    confidence: Array
+    learning_rate: Array | None
+    solver_steps: Array | int | None
+    features: tuple[Array | None, Array | None]
+    loss: Loss | None
+    start: Factors | None
+    start_noise_precision: Array | None
     method: Method = static()
     feedback: Feedback = static()
-    rank: int = static()
-    steps: int = static()
-    draws: int = static()
+    rank: Any = static()
+    draws: Any = static()
+    most_solver_steps: int | None = static()
     baseline: Baseline = static()
     optimizer: Any = static()
     sharded: bool = static()
 
 
-class Task:
-    """Ratings made ready for a solver, in standard units. Pairs are (for users, for items)."""
+class Statistics(Record):
+    """What the solvers need to know of the ratings. Pairs are (for users, for items)."""
 
-    def __init__(self, noise: Noise, ratings: Ratings, settings: Settings) -> None:
-        self.ratings, self.settings, self.noise = ratings, settings, noise
-        feedback, (users, items) = settings.feedback, ratings.shape
-        xp = namespace(ratings.values)
-        self.scale = _measure(ratings, feedback)
-        self.values = (ratings.values - self.scale.mean) / self.scale.unit
-        ones = xp.ones_like(self.values)
-        self.counts = shares.row_totals(ratings, ones)
-
-        observed = observe(feedback, self.values, self.scale.typical_count, settings.confidence)
-        squares = ones
-        if feedback == "implicit":  # Weighing a user is the same as scaling that user's targets.
-            self.user_scale = xp.sqrt(user_weights(self.counts[0]))
-            observed = observed.replace(targets=observed.targets * self.user_scale[ratings.users])
-            squares = observed.targets**2 * (1 + observed.weights)
-        if settings.regularization is None:
-            self.regularization = _NOISE_MULTIPLE[feedback] * interest.noise_level(ratings, squares)
-        else:
-            self.regularization = settings.regularization / self.scale.unit
-
-        spread = {
-            "over_devices": settings.sharded and jax.local_device_count() > 1,
-            "over_processes": isinstance(ratings, shares.Share),
-        }
-        self.sides = (
-            Side(ratings.by_user, users, ratings.items, observed, **spread),
-            Side(ratings.by_item, items, ratings.users, observed, **spread),
-        )
-        self.interest = None
-        if feedback != "implicit":
-            self.interest = interest.find(noise.at(0), ratings, self.sides, self.counts[0])
-
-    def streams(self, step: Any, count: int) -> list[Noise]:
-        """Streams of noise that only this step uses."""
-        return [self.noise.at(2 + count * step + offset) for offset in range(count)]
-
-    def starting_vectors(self, size: int, deviation: float = 0.1) -> tuple[Any, Any]:
-        """Random. A row without ratings starts at 0, where a penalty wants it."""
-        users, items = self.ratings.shape
-        starts = deviation * self.noise.at(1).normal(users + items, size)
-        rated = [counts[:, None] > 0 for counts in self.counts]
-        return starts[:users] * rated[0], starts[users:] * rated[1]
-
-    def model(self, standard: Factors, history: Any, draws: Draws | None = None) -> Model:
-        """The model of factors and costs that are in standard units."""
-        scale, settings, values = self.scale, self.settings, self.ratings.values
-        xp = namespace(values)
-        factors = Factors(
-            standard.users * xp.sqrt(scale.unit),
-            standard.items * xp.sqrt(scale.unit),
-            standard.user_bias * scale.unit,
-            standard.item_bias * scale.unit,
-            scale.mean,
-        )
-        learned = settings.method == "bayes" and settings.regularization is None
-        informative = scale.high > (0 if settings.feedback == "implicit" else scale.low)
-        finite = xp.isfinite(history[-1] + factors.users.sum() + factors.items.sum())
-        return Model(
-            factors=factors,
-            draws=draws,
-            interest=self.interest,
-            average_user=factors.users.mean(0) if settings.feedback == "implicit" else None,
-            seen=self.ratings.seen,
-            item_counts=self.counts[1],
-            scale=scale,
-            regularization=self.regularization * (xp.nan if learned else scale.unit),
-            confidence=xp.asarray(settings.confidence, values.dtype),
-            history=history * scale.unit**2,
-            failed=~(informative & finite & allowed(values, settings.feedback).all()),
-            method=settings.method,
-            feedback=settings.feedback,
-        )
+    scale: Scale
+    counts: tuple[Array, Array]
+    user_scale: Array  # (users,): for implicit feedback the root of each user's weight, else 1
+    regularization: Array  # in standard units
+    chance: Array  # the largest power in the pattern's spectrum that noise would give
+    usable: Array  # whether the values are of the right kind, and not all alike
 
 
-def as_regressors(vectors: Any) -> tuple[Any, Any]:
-    """What the other side regresses on: a 1 for its own bias, and this side's as an offset."""
-    return put(vectors.copy(), (..., -1), 1), vectors[..., -1]
+class Task(Record):
+    """Ratings made ready for a solver."""
+
+    settings: Settings
+    ratings: Ratings
+    statistics: Statistics
+    by_user: Side
+    by_item: Side
 
 
-def _measure(ratings: Ratings, feedback: Feedback) -> Scale:
-    xp = namespace(values := ratings.values)
-    zero, one = xp.zeros((), values.dtype), xp.ones((), values.dtype)
-    mean, unit = zero, one
+def prepare(ratings: Ratings, settings: Settings) -> Task:
+    feedback, (users, items) = settings.feedback, ratings.shape
+    pairs = ratings.replace(by_user=None, by_item=None)
+    sums = shares.add_up(_first_sums, pairs, feedback=feedback)
+    scale, user_scale = _measure(sums, *shares.value_range(ratings), feedback=feedback)
+    options = scale, user_scale, sums["counts"][0], settings.confidence
+    sums |= shares.add_up(_second_sums, pairs, *options, feedback=feedback)
+    statistics = _statistics(sums, scale, user_scale, settings.regularization, feedback=feedback)
+    observed = _observe(pairs, statistics.scale, user_scale, settings.confidence, feedback=feedback)
+    spread = {"sharded": settings.sharded, "over_processes": isinstance(ratings, shares.Share)}
+    by_user = Side.of(ratings.by_user, users, ratings.items, observed, **spread)
+    by_item = Side.of(ratings.by_item, items, ratings.users, observed, **spread)
+    return Task(settings, pairs, statistics, by_user, by_item)
+
+
+def find_interest(key: Array, task: Task, rank: int = 16) -> Interest | None:
+    """Who rates what, whatever the rating. With implicit feedback the factors say the same."""
+    if task.settings.feedback == "implicit":
+        return None
+    pattern = spectrum.Pattern(task.by_user, task.by_item, *_scales(task.statistics.counts), rank)
+    return _interest(spectrum.decompose(key, pattern), task.statistics.chance)
+
+
+def starting_vectors(key: Array, task: Task, deviation: float = 0.1) -> tuple[Array, Array]:
+    """Each user's and item's vector in standard units, with any bias last."""
+    settings, biased = task.settings, task.settings.feedback != "implicit"
+    noise = normal(key, (sum(task.ratings.shape), settings.rank + biased))
+    return _starts(noise, deviation, settings.start, task.statistics, biased=biased)
+
+
+def as_model(
+    task: Task,
+    standard: Factors,
+    loss: Array,
+    interest: Interest | None,
+    draws: Draws | None = None,
+) -> Model:
+    """The model of factors that are in standard units."""
+    settings, statistics = task.settings, task.statistics
+    learned = settings.method == "bayes" and settings.regularization is None
+    fields = _in_own_units(standard, loss, statistics, settings.confidence, learned=learned)
+    return Model(
+        **fields | ({} if settings.feedback == "implicit" else {"average_user": None}),
+        draws=draws,
+        interest=interest,
+        seen=task.ratings.seen,
+        item_counts=statistics.counts[1],
+        scale=statistics.scale,
+        method=settings.method,
+        feedback=settings.feedback,
+    )
+
+
+def row_totals(ratings: Ratings, terms: Array) -> tuple[Array, Array]:
+    """The sum of one term for each rating, for each user and for each item."""
+    users, items = ratings.shape
+    return sum_by(ratings.users, terms, users), sum_by(ratings.items, terms, items)
+
+
+def noise_level(energies: tuple[Array, Array]) -> Array:
+    """About the largest singular value of a matrix of noise, from its rows' and columns' squares.
+
+    That is the length of a typical entry's row plus that of its column.
+    """
+    rows, columns = (jnp.sqrt(energy @ energy / energy.sum()) for energy in energies)
+    return rows + columns
+
+
+@stage
+def _first_sums(ratings: Ratings, counted: Array, *, feedback: Feedback) -> dict[str, Any]:
+    values = ratings.values
+    terms = (jnp.log1p(values), jnp.sign(values)) if feedback == "implicit" else (values, 1)
+    return {
+        "counts": row_totals(ratings, jnp.broadcast_to(counted, values.shape)),
+        "mean": [jnp.sum(jnp.broadcast_to(counted * term, values.shape)) for term in terms],
+        "faults": jnp.sum(~allowed(values, feedback)),
+    }
+
+
+@stage
+def _measure(
+    sums: dict[str, Any], low: Array, high: Array, *, feedback: Feedback
+) -> tuple[Scale, Array]:
+    """The scale, but for its unit, and each user's."""
+    mean, users = sums["mean"][0] / sums["mean"][1], sums["counts"][0]
+    zero, one = jnp.zeros_like(mean), jnp.ones_like(mean)
+    if feedback == "implicit":  # Weighing a user is the same as scaling that user's targets.
+        return Scale(low, high, zero, one, mean), jnp.sqrt(user_weights(users))
+    return Scale(low, high, mean if feedback == "explicit" else zero, one, one), jnp.ones_like(
+        users
+    )
+
+
+@stage
+def _second_sums(
+    ratings: Ratings,
+    counted: Array,
+    scale: Scale,
+    user_scale: Array,
+    user_counts: Array,
+    confidence: Array,
+    *,
+    feedback: Feedback,
+) -> dict[str, Any]:
+    observed = _observe(ratings, scale, user_scale, confidence, feedback=feedback)
+    squares = counted * observed.targets**2
+    if feedback == "implicit":
+        return {"energies": row_totals(ratings, squares * (1 + observed.weights))}
+    shares = counted * take(1 / user_counts, ratings.users)
+    return {"squares": squares.sum(), "shares": sum_by(ratings.items, shares, ratings.shape[1])}
+
+
+@stage
+def _statistics(
+    sums: dict[str, Any],
+    scale: Scale,
+    user_scale: Array,
+    regularization: Array | None,
+    *,
+    feedback: Feedback,
+) -> Statistics:
+    counts, chance = sums["counts"], jnp.zeros_like(scale.mean)
     if feedback == "explicit":
-        mean = shares.total(ratings, values) / len(ratings)
-        unit = xp.sqrt(shares.total(ratings, (values - mean) ** 2) / len(ratings))
-    typical = typical_count(ratings) if feedback == "implicit" else one
-    return Scale(*shares.value_range(ratings), mean, unit, typical)
+        scale = scale.replace(unit=jnp.sqrt(sums["squares"] / counts[0].sum()))
+    if feedback != "implicit":
+        chance = noise_level((jnp.sign(counts[0]), sums["shares"])) ** 2
+    if regularization is None:
+        regularization = _NOISE_MULTIPLE[feedback] * noise_level(sums.get("energies", counts))
+    else:
+        regularization /= scale.unit
+    usable = (sums["faults"] == 0) & (scale.high > (0 if feedback == "implicit" else scale.low))
+    return Statistics(scale, counts, user_scale, regularization, chance, usable)
+
+
+@stage
+def _observe(
+    ratings: Ratings, scale: Scale, user_scale: Array, confidence: Array, *, feedback: Feedback
+) -> Observations:
+    standard = (ratings.values - scale.mean) / scale.unit
+    observed = observe(feedback, standard, scale.typical_count, confidence)
+    if feedback == "implicit":
+        return observed.replace(targets=observed.targets * take(user_scale, ratings.users))
+    return observed
+
+
+@stage
+def _scales(counts: tuple[Array, Array]) -> tuple[Array, Array]:
+    return jnp.maximum(counts[0], 1)[:, None] ** -0.5, jnp.ones_like(counts[1])[:, None]
+
+
+@stage
+def _interest(found: spectrum.Spectrum, chance: Array) -> Interest:
+    signal = found.powers**2 / (found.powers**2 + chance**2)
+    weights = jnp.array([_POPULARITY, _LIKING], signal.dtype)
+    return Interest(found.users, found.items, signal, *weights)
+
+
+@stage
+def _starts(
+    noise: Array, deviation: Array, start: Factors | None, statistics: Statistics, *, biased: bool
+) -> tuple[Array, Array]:
+    """Random, except for rows that `start` has. One without ratings starts at 0."""
+    scale, counts = statistics.scale, statistics.counts
+    users, items = jnp.split(noise, [len(counts[0])])
+    if start is not None:
+        given = [start.users / jnp.sqrt(scale.unit), start.items / jnp.sqrt(scale.unit)]
+        given[0] *= statistics.user_scale[: len(start.users), None]
+        if biased:
+            biases = start.user_bias, start.item_bias + start.mean - scale.mean
+            given = [beside(v, bias / scale.unit) for v, bias in zip(given, biases, strict=True)]
+        users = jnp.concat([given[0] / deviation, users[len(start.users) :]])
+        items = jnp.concat([given[1] / deviation, items[len(start.items) :]])
+    user_size, item_size = (deviation * jnp.sign(count)[:, None] for count in counts)
+    return users * user_size, items * item_size
+
+
+@stage
+def _in_own_units(
+    standard: Factors, loss: Array, statistics: Statistics, confidence: Array, *, learned: bool
+) -> dict[str, Any]:
+    unit = statistics.scale.unit
+    factors = Factors(
+        standard.users * (jnp.sqrt(unit) / statistics.user_scale[:, None]),
+        standard.items * jnp.sqrt(unit),
+        standard.user_bias * unit,
+        standard.item_bias * unit,
+        statistics.scale.mean,
+    )
+    average_user = factors.users.mean(0)
+    return {
+        "factors": factors,
+        "average_user": average_user,
+        "regularization": statistics.regularization * (jnp.nan if learned else unit),
+        "confidence": confidence.astype(unit.dtype),
+        "history": loss[None],
+        "failed": ~(statistics.usable & jnp.isfinite(average_user.sum() + factors.items.sum())),
+    }
