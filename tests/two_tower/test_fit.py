@@ -146,9 +146,8 @@ def test_new_numbers_of_rows_and_ratings_compile_nothing(model, compilations):
 
 
 def test_contrastive_training_learns_popularity_instead_of_penalising_it():
-    """The user's own optimiser does the work: at a learning rate of 0, ours could not."""
     ones, optimizer = np.ones(len(USERS)), optax.flatten(optax.rmsprop(3e-3))
-    model = fit(ones, loss="contrastive", learning_rate=0.0, optimizer=optimizer)
+    model = fit(ones, loss="contrastive", learning_rate=None, optimizer=optimizer)
     logits = two_tower.predict(model, EVERY_USER[WARM_USERS:], EVERY_ITEM[:WARM_ITEMS]) / 0.1
     slope = np.polyfit(np.log(SHARES), logits.mean(0), 1)[0]
     assert 0.7 < slope < 1.3
@@ -169,6 +168,7 @@ def test_progress_counts_up_to_the_end():
         ({"user_features": None, "use_history": False}, "user_features must be given"),
         ({"loss": "hinge"}, "loss must be one of"),
         ({"hidden": (0,)}, "hidden must be"),
+        ({"optimizer": optax.adam(1e-3)}, "learning_rate has no effect"),
         ({"learning_rate": 1e30}, "diverged"),
     ],
 )

@@ -7,9 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import logsumexp
 
+from unsup_jax.parallel import on_host
 from unsup_jax.two_tower import contrastive_loss, history, rating_loss
+from unsup_jax.two_tower.batches import Validation
 from unsup_jax.two_tower.scaling import FeatureScale, RatingScale
-from unsup_jax.two_tower.training import Validation
 
 contrastive_loss = jax.jit(contrastive_loss)
 
@@ -38,7 +39,7 @@ def test_a_batch_with_every_items_share_gives_the_full_softmax(ids):
 @jax.jit
 def without_own_rating(users, items, deviations, features):
     descriptions = history.describe(features, items, deviations)
-    sums = history.add_up(4, users, items, deviations, descriptions)
+    sums = history.add_up(4, users, items, deviations, descriptions, 32)
     return history.summarize(sums[users] - history.terms(deviations, descriptions[items]))
 
 
@@ -74,18 +75,18 @@ def test_scaled_features_do_not_depend_on_units(offset, unit):
     x, rated = np.array([[20.0], [35], [61], [18]]), np.ones(4, bool)
     converted = x * unit + offset
     expected = np.arcsinh((x - x.mean()) / x.std())
-    np.testing.assert_allclose(
-        FeatureScale.of(converted, rated).apply(converted), expected, atol=1e-3
-    )
+    with jax.enable_x64(True):
+        scaled = on_host(FeatureScale.apply, on_host(FeatureScale.of, converted, rated), converted)
+    np.testing.assert_allclose(scaled, expected, atol=1e-3)
 
 
 def test_flags_keep_their_size_and_a_category_without_ratings_is_ignored():
     x = np.array([[1.0, 0], [0, 0], [0, 0], [0, 1]])
-    np.testing.assert_array_equal(FeatureScale.of(x, np.arange(4) < 3).gain, [1, 0])
+    np.testing.assert_array_equal(on_host(FeatureScale.of, x, np.arange(4) < 3).gain, [1, 0])
 
 
 def test_the_rating_scale_maps_to_the_range_of_a_cosine_and_back():
     ratings = np.array([0.0, 2.5, 10])
-    scale = RatingScale.of(ratings)
+    scale = on_host(RatingScale.of, ratings)
     np.testing.assert_allclose(scale.to_cosine(ratings), [-1, -0.5, 1])
     np.testing.assert_allclose(scale.to_rating(scale.to_cosine(ratings)), ratings)

@@ -1,15 +1,14 @@
 """Keeping a few gross values, such as a 999999 for "unknown", from setting a feature's scale."""
 
-from typing import Any
-
-import numpy as np
-
-from unsup_jax.parallel.arrays import namespace
+import chex
+import jax.numpy as jnp
+from jax import Array
 
 FENCE = 10  # typical distances from the median: 6.7 standard deviations of a normal column
+_ENOUGH_ROWS = 2**12  # to set a fence
 
 
-def winsorised(features: Any, rows: Any = None) -> Any:
+def winsorised(features: Array, rows: Array | None = None) -> Array:
     """Features with their gross values pulled in to a fence around the column's median.
 
     The typical distance is taken over the values that differ from the median, so a 0/1 column, or
@@ -22,16 +21,16 @@ def winsorised(features: Any, rows: Any = None) -> Any:
     Returns:
         Floats of the same shape.
     """
-    xp = namespace(features, rows)
-    x = xp.asarray(features, float)
-    counted = xp.ones(x.shape, bool) if rows is None else xp.broadcast_to(rows[:, None], x.shape)
-    centre = _lower_median(x, counted)
-    reach = FENCE * _lower_median(abs(x - centre), counted & (x != centre))
-    return x.clip(centre - reach, centre + reach)
+    chex.assert_rank(features, 2)
+    x, stride = features.astype(float), len(features) // _ENOUGH_ROWS | 1
+    sample = x[::stride]
+    counted = jnp.broadcast_to(True if rows is None else rows[::stride, None], sample.shape)
+    centre = _lower_median(sample, counted)
+    reach = FENCE * _lower_median(abs(sample - centre), counted & (sample != centre))
+    return jnp.where(reach < jnp.inf, x.clip(centre - reach, centre + reach), x)
 
 
-def _lower_median(x: Any, counted: Any) -> Any:
+def _lower_median(x: Array, counted: Array) -> Array:
     """Of each column's counted values; infinite where there are none."""
-    xp = namespace(x, counted)
-    middle = xp.maximum(counted.sum(0, keepdims=True) - 1, 0) // 2
-    return xp.take_along_axis(xp.sort(xp.where(counted, x, np.inf), axis=0), middle, 0)
+    middle = jnp.maximum(counted.sum(0, keepdims=True) - 1, 0) // 2
+    return jnp.take_along_axis(jnp.sort(jnp.where(counted, x, jnp.inf), axis=0), middle, 0)

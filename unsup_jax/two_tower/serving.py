@@ -1,117 +1,173 @@
-"""Using fitted towers. An index out of range is an error in a plain call, and NaN when traced.
+"""Entry: using fitted towers.
 
-With `fallback=True` such an index stands for someone with average features and no ratings.
+An index out of range is an error in an eager call, and gives NaN or an empty list in a traced one.
 """
 
-from typing import Any
-
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
+from numpy.typing import ArrayLike
 
+from unsup_jax import parallel
 from unsup_jax.core import checks
-from unsup_jax.parallel.arrays import as_arrays, in_compiled_batches, look_up, namespace
+from unsup_jax.core.precision import in_default_float
 from unsup_jax.ratings import ranking
 from unsup_jax.ratings.queries import as_asked, for_pairs, newcomers_ratings
 from unsup_jax.ratings.ranking import TopN
-from unsup_jax.two_tower import history
-from unsup_jax.two_tower.model import Model, Side, embed
+from unsup_jax.two_tower import scoring
+from unsup_jax.two_tower.config import ITEMS, USERS
+from unsup_jax.two_tower.history import with_unrated
+from unsup_jax.two_tower.model import Model, Side
+from unsup_jax.two_tower.networks import unit
+from unsup_jax.two_tower.preparing import precisely
+from unsup_jax.two_tower.scaling import FeatureScale
+from unsup_jax.two_tower.scoring import Vectors
 
-_PAIRS_AT_ONCE = 2**14
-_ROWS_AT_ONCE = 512  # that a tower reads
+_POPULARITY = 0.1
 
 
-def predict(model: Model, users: Any, items: Any, *, fallback: bool = False) -> Any:
-    """Ratings for pairs of indices, which broadcast; after contrastive training, cosines."""
-    return for_pairs(_prediction, model, users, items, fallback, _PAIRS_AT_ONCE)
+def predict(model: Model, users: ArrayLike, items: ArrayLike, *, fallback: bool = False) -> Array:
+    """Score pairs of a user and an item.
+
+    Args:
+        model: fitted towers.
+        users, items: indices, which broadcast.
+        fallback: whether an index out of range stands for average features and no ratings.
+
+    Returns:
+        A rating for each pair, or after contrastive training its score, a cosine.
+    """
+    size = parallel.by_schedule(cpu=2**14, accelerator=2**20)
+    return for_pairs(_predict, Vectors.of(model), users, items, fallback, size)
 
 
 def recommend(
-    model: Model, users: Any, n: int = 10, *, popularity: Any = None, fallback: bool = False
+    model: Model,
+    users: ArrayLike,
+    n: int = 10,
+    *,
+    popularity: float | None = None,
+    candidates: ArrayLike | None = None,
+    fallback: bool = False,
 ) -> TopN:
-    """Each user's `n` best unseen items, by cosine + `popularity` × log(the item's ratings).
+    """Each user's best unseen items, by cosine + `popularity` × log(the item's ratings).
 
-    Ranking by predicted rating alone surfaces obscure items, so `popularity` is 0.1 by default,
-    or 0 after contrastive training, which learns it. Unrated items count as of average popularity.
+    Args:
+        model: fitted towers.
+        users: one index, or an array (...) of them.
+        n: the length of a list.
+        popularity: by default 0.1, since ranking by predicted rating alone surfaces obscure items;
+            or 0 after contrastive training, which learns it. Unrated items count as average.
+        candidates: (..., c) or (c,), the only items that a list may hold.
+        fallback: whether an index out of range stands for average features and no ratings.
+
+    Returns:
+        Items and scores (..., n), best first.
     """
     if popularity is None:
-        popularity = 0.1 if model.config.loss == "rating" else 0.0
+        popularity = 0.0 if model.config.is_contrastive else _POPULARITY
     users = as_asked(users, "users", model.shape[0], fallback)
-    model, users, popularity = as_arrays((model, users, popularity))
-    queries, counts, xp = (
-        _vectors(model.users, users, fallback),
-        model.items.counts,
-        namespace(users),
-    )
-    bonus = popularity * xp.log(xp.where(counts > 0, counts / counts.mean(), 1))
+    bonus = parallel.on_host(scoring.popularity_bonus, model.items.counts, popularity)
+    stranger = model.users.average if fallback else np.float32(np.nan)
+    tables = model.items.vectors, bonus, model.users.vectors, stranger
     return ranking.top_n(
-        xp.concatenate([queries, xp.ones_like(queries[..., :1])], axis=-1),
-        xp.column_stack([model.items.vectors, bonus.astype(queries.dtype)]),
-        n,
-        seen=model.seen,
-        users=users,
+        users, tables, n, seen=model.seen, users=users, score=scoring.appeal, candidates=candidates
     )
 
 
-def similar(model: Model, items: Any, n: int = 10) -> TopN:
-    """The `n` other items whose vectors are nearest to each item's, with their cosines."""
-    return ranking.neighbours(model.items.vectors, model.items.vectors, items, n)
+def similar(model: Model, items: ArrayLike, n: int = 10) -> TopN:
+    """The other items whose vectors are nearest to an item's.
+
+    Args:
+        model: fitted towers.
+        items: one index, or an array (...) of them.
+        n: the length of a list.
+
+    Returns:
+        Items and their cosines (..., n), nearest first.
+    """
+    vectors = model.items.vectors
+    if model.config.id_rank:
+        vectors = parallel.on_host(unit, vectors)
+    return ranking.neighbours(vectors, vectors, items, n)
 
 
-def add_users(model: Model, features: Any) -> Model:
-    """The model with more users, known by their features alone. They get the next indices."""
-    features = _scaled(model.users, features)
-    return model.replace(users=_extend(model, model.users, model.items, features))
+def add_users(model: Model, features: ArrayLike) -> Model:
+    """Add users who are known by their features alone.
+
+    Args:
+        model: fitted towers.
+        features: (new users, columns), in the units of training.
+
+    Returns:
+        The model with those users at the next indices.
+    """
+    return model.replace(users=_extended(model, USERS, _scaled(model.users, features)))
 
 
-def add_items(model: Model, features: Any) -> Model:
-    """The model with more items, known by their features alone. They get the next indices."""
-    features, known = as_arrays((_scaled(model.items, features), model.item_descriptions))
-    return model.replace(
-        items=_extend(model, model.items, model.users, features),
-        item_descriptions=history.with_unrated(known, features),
-    )
+def add_items(model: Model, features: ArrayLike) -> Model:
+    """Add items that are known by their features alone.
+
+    Args:
+        model: fitted towers.
+        features: (new items, columns), in the units of training.
+
+    Returns:
+        The model with those items at the next indices.
+    """
+    scaled = _scaled(model.items, features)
+    descriptions = parallel.on_host(with_unrated, model.item_descriptions, scaled)
+    return model.replace(items=_extended(model, ITEMS, scaled), item_descriptions=descriptions)
 
 
-def fold_in(model: Model, items: Any, values: Any = None, features: Any = None) -> Model:
-    """A model whose only user, index 0, is a new one with these ratings and features.
+def fold_in(
+    model: Model,
+    items: ArrayLike,
+    values: ArrayLike | None = None,
+    features: ArrayLike | None = None,
+) -> Model:
+    """Serve a new user without training again.
 
-    Without `values` the items get the top rating. Without `features` the user has average ones.
+    Args:
+        model: fitted towers.
+        items: (ratings,) indices of what the user rated.
+        values: (ratings,), by default the top rating.
+        features: (columns,), by default average ones.
+
+    Returns:
+        A model whose only user, index 0, is the new one.
     """
     seen, values = newcomers_ratings(items, values, model.shape[1], model.rating_scale.high)
     if features is None:
-        features = np.zeros((1, len(model.users.scale.origin)), values.dtype)
+        scaled = np.zeros((1, len(model.users.scale.origin)), values.dtype)
     else:
-        features = _scaled(model.users, checks.as_numbers(features, "features").reshape(1, -1))
-    scale, descriptions = as_arrays((model.rating_scale, model.item_descriptions))
-    terms = history.terms(scale.deviations(values), look_up(descriptions, seen.items))
-    vectors = _embed(model, model.users, features, terms.sum(0, keepdims=True))
+        scaled = _scaled(model.users, checks.as_numbers(features, "features").reshape(1, -1))
+    known = model.users.weights, model.config, model.rating_scale, model.item_descriptions
+    vectors = parallel.on_host(scoring.embed_newcomer, *known, scaled, seen.items, values)
     users = model.users.replace(vectors=vectors, counts=np.array([len(values)], np.int32))
     return model.replace(users=users, seen=seen)
 
 
-def _prediction(model: Model, users: Any, items: Any, fallback: bool) -> Any:
-    vectors = _vectors(model.users, users, fallback), _vectors(model.items, items, fallback)
-    cosines = namespace(users).einsum("pd,pd->p", *vectors)
-    return cosines if model.config.loss == "contrastive" else model.rating_scale.to_rating(cosines)
+def _predict(vectors: Vectors, users: Array, items: Array, fallback: bool) -> Array:
+    return parallel.on_host(Vectors.predict, vectors, users, items, fallback=fallback)
 
 
-def _vectors(side: Side, indices: Any, fallback: bool) -> Any:
-    return look_up(side.vectors, indices, side.average if fallback else np.nan)
-
-
-def _scaled(side: Side, features: Any) -> Any:
+def _scaled(side: Side, features: ArrayLike) -> Array:
     features = checks.as_matrix(features, "features", columns=len(side.scale.origin))
     checks.require_finite(features, "features")
-    return as_arrays(side.scale).apply(features)
+    return in_default_float(precisely(FeatureScale.apply, side.scale, features))
 
 
-def _embed(model: Model, side: Side, features: Any, sums: Any) -> Any:
-    return in_compiled_batches(embed, (side.weights, model.config), (features, sums), _ROWS_AT_ONCE)
-
-
-def _extend(model: Model, side: Side, other: Side, features: Any) -> Side:
-    no_history = history.empty(len(features), len(other.scale.origin), features.dtype)
-    added = _embed(model, side, features, no_history)
-    xp = namespace(added)
-    return side.replace(
-        vectors=xp.vstack([side.vectors, added]), counts=xp.pad(side.counts, (0, len(added)))
+def _extended(model: Model, side: int, features: Array) -> Side:
+    own, other = (model.users, model.items)[:: 1 if side == USERS else -1]
+    static = {"side": side, "other_columns": len(other.scale.origin)}
+    size = parallel.by_schedule(cpu=2**10, accelerator=2**16)
+    added = parallel.serve(
+        scoring.embed_unrated, (own.weights, model.config), (features,), size, **static
     )
+    vectors, counts = parallel.on_host(_appended, own.vectors, own.counts, added)
+    return own.replace(vectors=vectors, counts=counts)
+
+
+def _appended(vectors: Array, counts: Array, added: Array) -> tuple[Array, Array]:
+    return jnp.vstack([vectors, added]), jnp.pad(counts, (0, len(added)))

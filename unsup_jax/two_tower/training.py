@@ -1,212 +1,228 @@
-"""Training one pair of towers, a round of steps at a time, with a validation check after each."""
+"""The algorithm: one batch for a pair of towers, and early stopping around it."""
 
-import math
+from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
 import optax
-from jax.flatten_util import ravel_pytree
+from chex import ArrayTree
+from jax import Array
 
+from unsup_jax.core.algorithm import Algorithm, Info
+from unsup_jax.core.driver import Run, run
 from unsup_jax.core.keys import fork, random_bits
-from unsup_jax.core.record import Record
-from unsup_jax.parallel import jit_for_threads
-from unsup_jax.two_tower import history
-from unsup_jax.two_tower.losses import contrastive_loss, rating_loss
-from unsup_jax.two_tower.model import Config, Tower, tower_input
-from unsup_jax.two_tower.scaling import RatingScale
+from unsup_jax.core.record import Record, static
+from unsup_jax.core.trials import restart_key
+from unsup_jax.parallel import map_runs
+from unsup_jax.two_tower import ids
+from unsup_jax.two_tower.batches import Batch, Data, Pair
+from unsup_jax.two_tower.config import ITEMS, SIDES, Config
+from unsup_jax.two_tower.ids import Ids
+from unsup_jax.two_tower.losses import contrastive_loss, own_loss, rating_loss
+from unsup_jax.two_tower.networks import encode, initial_params, tower_input
 
-USERS, ITEMS = SIDES = (0, 1)
-_ROUND_STEPS = (20, 200)  # a round is one pass over the ratings, within these bounds
-_VALIDATION_BATCHES = 32  # at most; more rows would cost time and tell little more
+Optimizer: TypeAlias = optax.GradientTransformation | Callable[..., optax.GradientTransformation]
 
-Pair = tuple[Any, Any]  # for the users and for the items
-Optimizer: TypeAlias = optax.GradientTransformation | None
-
-
-class Data(Record):
-    features: Pair  # scaled
-    indices: Pair  # of each rating
-    values: Any
-    scale: RatingScale
-    item_shares: Any  # of all ratings
+_LEARNING_RATE, _WEIGHT_DECAY = 5e-3, 0.05
 
 
-class Histories(Record):
-    descriptions: Pair
-    sums: Pair
+class Learned(Record):
+    """What a member's vectors are made from."""
 
-
-class Validation(Record):
-    """One random row from each of equal stretches of the ratings, a choice that needs no sort."""
-
-    rows: Any  # (batch size, batches), ascending; there may be no batches
-    noise: Any  # (batches, 2, batch size), which decides history dropout
-
-    def training_rows(self, bits: jax.Array, count: int) -> jax.Array:
-        """Random bits turned into rows, out of `count`, that are not held out."""
-        held = self.rows.ravel()
-        rows = (bits % (count - len(held))).astype(held.dtype)
-        if not len(held):
-            return rows
-        stretch = jnp.minimum(rows // (count // len(held) - 1), len(held) - 1)
-        return rows + stretch + (rows + stretch >= held[stretch])
+    params: tuple[ArrayTree, ArrayTree]
+    ids: Pair | None
 
 
 class State(Record):
-    key: jax.Array
-    weights: Pair
-    optimizer_state: Any
-    best_weights: Pair
-    best_loss: Any
-    since_best: Any  # rounds
-    rounds: Any
-    losses: Any  # (2, most rounds): training and validation
+    params: tuple[ArrayTree, ArrayTree]
+    optimizer_state: optax.OptState
+    average: tuple[ArrayTree, ArrayTree]  # of recent `params` (Polyak), which is less noisy
+    ids: Ids | None
+    training_loss: Array  # averaged likewise
+    steps: Array
+    member: Array  # its number, which gives it batches of its own
+
+    @property
+    def learned(self) -> Learned:
+        return Learned(self.average, self.ids and self.ids.vectors)
 
 
-@jax.jit
-def hold_out(key: jax.Array, data: Data, config: Config) -> tuple[Validation, list[jax.Array]]:
-    """The validation rows, and a key for each member."""
-    count = len(data.values)
-    wanted = int(count * config.validation_fraction)
-    batches = min(-(-wanted // config.batch_size), _VALIDATION_BATCHES)
-    size = min(wanted // max(batches, 1), config.batch_size)
-    stretch = count // max(batches * size, 1)
-    key, *keys = (fork(key, branch) for branch in range(config.members + 1))
-    bits = random_bits(key, (batches, 3, size))
-    starts = stretch * jnp.arange(batches * size).reshape(size, batches)
-    return Validation(starts + (bits[:, 2].T % stretch).astype(int), bits[:, :2]), keys
+class Member(Record):
+    """One pair of towers."""
 
+    config: Config
+    optimizer: Optimizer | None = static()
+    given: list[ArrayTree | None]  # the parameters that each side's own module came with
+    earlier: Learned | None  # of every member of the model to start from
 
-@jax.jit
-def gather_histories(data: Data, hidden: jax.Array, hide: bool) -> Histories:
-    """Every user's and item's history, without the rows `hidden` if `hide` is true."""
-    deviations, counts = data.scale.deviations(data.values), [len(x) for x in data.features]
-    index = [
-        jnp.where(hide, data.indices[side].at[hidden].set(counts[side]), data.indices[side])
-        for side in SIDES
-    ]
-    users, items = (history.describe(data.features[s], index[s], deviations) for s in SIDES)
-    sums = (
-        history.add_up(counts[USERS], index[USERS], index[ITEMS], deviations, items),
-        history.add_up(counts[ITEMS], index[ITEMS], index[USERS], deviations, users),
-    )
-    return Histories((users, items), sums)
+    def init(self, key: Array, data: Data, member: Array) -> State:
+        key, examples, config = fork(key, member), data.examples, self.config
+        earlier = jax.tree.map(lambda leaf: jnp.asarray(leaf)[member], self.earlier)
+        if earlier is None:
+            first = jax.tree.map(lambda rows: rows[:1], (examples.features, data.histories.sums))
+            inputs = [tower_input(features, sums)[0] for features, sums in zip(*first, strict=True)]
+            params = initial_params(fork(key, 0), inputs, self.given, config)
+        else:
+            params = earlier.params
+        own = None
+        if config.id_rank:
+            own = Ids.initial(
+                fork(key, 1), examples.counts, config.id_rank, earlier and earlier.ids
+            )
+        loss, steps = jnp.zeros((), examples.values.dtype), jnp.int32(0)
+        return State(params, self._transform().init(params), params, own, loss, steps, member)
 
+    def step(self, key: Array, state: State, data: Data) -> tuple[State, Info]:
+        config, count = self.config, len(data.examples.values)
+        bits = random_bits(fork(key, state.member), (3, config.batch_size))
+        rows = data.validation.training_rows(bits[2], count)
+        batch = Batch.of(data, rows, bits[:2], config.history_dropout, held_out=False)
+        batch_loss = partial(self._batch_loss, batch=batch, data=data)
 
-def schedule(ratings: int, config: Config) -> tuple[int, int]:
-    """The most rounds, and the steps in each."""
-    fewest, most = _ROUND_STEPS
-    one_pass = min(max(ratings // config.batch_size, fewest), most)
-    rounds = -(-config.steps // one_pass)
-    return rounds, config.steps // rounds
+        def objective(params: tuple[ArrayTree, ArrayTree]) -> tuple[Array, Pair]:
+            vectors = self._vectors(params, batch)
+            return batch_loss(vectors), vectors
 
-
-@partial(jax.jit, static_argnames="optimizer")
-def start(
-    key: jax.Array, data: Data, histories: Histories, config: Config, optimizer: Optimizer
-) -> State:
-    key, weights_key = fork(key, 0), fork(key, 1)
-    inputs = [tower_input(data.features[s][:1], histories.sums[s][:1], config) for s in SIDES]
-    weights = _random_weights(weights_key, Tower(config.hidden, config.rank), inputs)
-    losses = jnp.full((2, schedule(len(data.values), config)[0]), jnp.nan, data.values.dtype)
-    zero, infinity = jnp.int32(0), jnp.array(jnp.inf, losses.dtype)
-    optimizer_state = _or_default(optimizer, config).init(weights)
-    return State(key, weights, optimizer_state, weights, infinity, zero, zero, losses)
-
-
-def is_training(state: State, config: Config) -> Any:
-    return (state.rounds < state.losses.shape[1]) & (state.since_best < config.patience)
-
-
-@partial(jit_for_threads, static_argnames="optimizer", donate_argnames="state")
-def train_round(
-    state: State,
-    data: Data,
-    histories: Histories,
-    validation: Validation,
-    config: Config,
-    optimizer: Optimizer,
-) -> State:
-    """Take a round of steps, and validate the mean of their weights, which is less noisy."""
-    steps, transform = schedule(len(data.values), config)[1], _or_default(optimizer, config)
-    batch_loss = partial(_batch_loss, data=data, histories=histories, config=config)
-
-    def step(carry: tuple, bits: jax.Array) -> tuple[tuple, jax.Array]:
-        weights, optimizer_state, mean = carry
-        batch = validation.training_rows(bits[2], len(data.values))
-        loss_of = partial(batch_loss, rows=batch, noise=bits[:2], in_history=True)
-        loss, gradient = jax.value_and_grad(loss_of)(weights)
-        updates, optimizer_state = transform.update(
-            gradient, optimizer_state, weights, value=loss, grad=gradient, value_fn=loss_of
+        (loss, vectors), gradient = jax.value_and_grad(objective, has_aux=True)(state.params)
+        extras = {"value": loss, "grad": gradient, "value_fn": lambda params: objective(params)[0]}
+        updates, optimizer_state = self._transform().update(
+            gradient, state.optimizer_state, state.params, **extras
         )
-        weights = optax.apply_updates(weights, updates)
-        return (weights, optimizer_state, optax.tree.add_scale(mean, 1 / steps, weights)), loss
+        params = optax.apply_updates(state.params, updates)
+        # At first the average forgets fast, so that it is not held back by the random start.
+        rate = jnp.maximum(4 / (state.steps + 4), 1 / config.horizon(count))
+        average, training_loss = optax.incremental_update(
+            (params, loss), (state.average, state.training_loss), rate
+        )
+        own = state.ids and state.ids.step(batch_loss, vectors, batch, data.examples.counts, config)
+        return State(
+            params, optimizer_state, average, own, training_loss, state.steps + 1, state.member
+        ), {"loss": loss}
 
-    bits = random_bits(fork(state.key, state.rounds), (steps, 3, config.batch_size))
-    carry = (state.weights, state.optimizer_state, optax.tree.zeros_like(state.weights))
-    (weights, optimizer_state, mean), losses = jax.lax.scan(step, carry, bits)
+    def result(self, state: State, data: Data) -> Learned:
+        return state.learned
 
-    if validation.rows.size:
-        batches = (validation.rows.T, validation.noise)
-        loss = jax.lax.map(lambda batch: batch_loss(mean, *batch, in_history=False), batches).mean()
-        improved = loss < state.best_loss
-    else:
-        loss = losses.mean()
-        improved = jnp.isfinite(loss)
-    return state.replace(
-        weights=weights,
-        optimizer_state=optimizer_state,
-        best_weights=optax.tree.where(improved, mean, state.best_weights),
-        best_loss=jnp.where(improved, loss, state.best_loss),
-        since_best=jnp.where(improved, 0, state.since_best + 1),
-        rounds=state.rounds + 1,
-        losses=state.losses.at[:, state.rounds].set(jnp.stack([losses.mean(), loss])),
-    )
+    def loss(self, state: State, data: Data) -> Array:
+        """On the validation rows, or without any on the recent batches."""
+        if not data.validation.rows.size:
+            return state.training_loss
+        return self._validation_losses(state.learned, data).min()
 
+    def id_weight(self, learned: Learned, data: Data) -> Array:
+        """The weight of the id vectors that does best on the validation rows."""
+        if not data.validation.rows.size:
+            return jnp.ones(())
+        return jnp.array(ids.WEIGHTS)[self._validation_losses(learned, data).argmin()]
 
-def _batch_loss(
-    weights: Pair,
-    rows: jax.Array,
-    noise: jax.Array,
-    *,
-    in_history: bool,
-    data: Data,
-    histories: Histories,
-    config: Config,
-) -> jax.Array:
-    """The loss on some ratings. Those that are `in_history` are first taken out of it."""
-    values, index = data.values[rows], [column[rows] for column in data.indices]
+    def _validation_losses(self, learned: Learned, data: Data) -> Array:
+        """One for each weight of the id vectors."""
 
-    def vectors(side: int, other: int) -> Any:
-        sums = histories.sums[side][index[side]]
-        if in_history:
-            rated = histories.descriptions[other][index[other]]
-            sums -= history.terms(data.scale.deviations(values), rated)
-        dropped = noise[side] / 2.0**32 < config.history_dropout
-        sums = jnp.where(dropped[:, None, None], 0, sums)
-        x = tower_input(data.features[side][index[side]], sums, config)
-        return Tower(config.hidden, config.rank).apply(weights[side], x)
+        def losses(rows_and_noise: Pair) -> Array:
+            batch = Batch.of(data, *rows_and_noise, self.config.history_dropout, held_out=True)
+            towers = self._vectors(learned.params, batch)
+            if learned.ids is None:
+                return self._batch_loss(towers, batch, data)[None]
+            joined = partial(ids.beside, towers, ids.rows_of(learned.ids, batch), batch)
+            weights = jnp.array(ids.WEIGHTS)
+            return jax.vmap(lambda weight: self._batch_loss(joined(weight), batch, data))(weights)
 
-    users, items = vectors(USERS, ITEMS), vectors(ITEMS, USERS)
-    if config.loss == "rating":
-        return rating_loss(users, items, data.scale.to_cosine(values))
-    shares = data.item_shares[index[ITEMS]]
-    return contrastive_loss(users, items, index[ITEMS], shares, config.temperature)
+        return map_runs(losses, (data.validation.rows.T, data.validation.noise)).mean(0)
 
+    def _vectors(self, params: tuple[ArrayTree, ArrayTree], batch: Batch) -> Pair:
+        users, items = (encode(params[s], batch.inputs[s], s, self.config) for s in SIDES)
+        return users, items
 
-def _or_default(optimizer: Optimizer, config: Config) -> optax.GradientTransformationExtraArgs:
-    default = optax.flatten(optax.adamw(config.learning_rate, weight_decay=config.weight_decay))
-    return optax.with_extra_args_support(optimizer or default)
+    def _batch_loss(self, vectors: Pair, batch: Batch, data: Data) -> Array:
+        examples, loss = data.examples, self.config.loss
+        if callable(loss):
+            return own_loss(loss, *vectors, batch.values, examples.scale)
+        if loss == "rating":
+            return rating_loss(*vectors, examples.scale.to_cosine(batch.values))
+        items = batch.indices[ITEMS]
+        shares = examples.counts[ITEMS][items] / len(examples.values)
+        return contrastive_loss(*vectors, items, shares, self.config.temperature)
+
+    def _transform(self) -> optax.GradientTransformationExtraArgs:
+        rate, decay, chosen = self.config.learning_rate, self.config.weight_decay, self.optimizer
+        rate = _LEARNING_RATE if rate is None else rate
+        if chosen is None:
+            decay = _WEIGHT_DECAY if decay is None else decay
+            chosen = optax.flatten(optax.adamw(rate, weight_decay=decay))
+        return optax.with_extra_args_support(chosen(rate) if callable(chosen) else chosen)
 
 
-def _random_weights(key: jax.Array, tower: Tower, inputs: list[jax.Array]) -> Pair:
-    """LeCun-uniform kernels and small biases, from one draw: flax's one for each compiles slowly.
+class Watched(Record):
+    state: State
+    best: Learned
+    best_loss: Array
+    since_best: Array  # rounds
 
-    The biases give an input of zeros a direction too.
+
+class EarlyStopping(Record):
+    """An algorithm whose step is a round of a member's batches, and then a validation check.
+
+    The members are the restarts of one run, so they go on all cores or side by side, and each
+    stops by itself.
     """
-    zeros = optax.tree.zeros_like(tuple(jax.eval_shape(tower.init, key, x) for x in inputs))
-    flat, unflatten = ravel_pytree(zeros)
-    noise = unflatten(random_bits(key, flat.shape).astype(flat.dtype) / 2.0**31 - 1)
-    return jax.tree.map(lambda x: x * (math.sqrt(3 / len(x)) if x.ndim == 2 else 0.1), noise)
+
+    member: Member
+    key: Array  # of the run
+
+    def init(self, key: Array, data: Data) -> Watched:
+        numbers = jnp.arange(self.member.config.members, dtype=jnp.int32)
+        keys = jax.random.key_data(jax.vmap(restart_key, (None, 0))(self.key, numbers))
+        number = numbers[(keys == jax.random.key_data(key)).all(-1).argmax()]  # of this restart
+        state = self.member.init(self.key, data, number)
+        return Watched(state, state.learned, state.training_loss + jnp.inf, state.steps)
+
+    def step(self, key: Array, watched: Watched, data: Data) -> tuple[Watched, Info]:
+        config = self.member.config
+        _, steps = config.rounds(len(data.examples.values))
+        start = Run.at(self.key, watched.state, watched.state.steps)
+        batches = run(
+            Algorithm.of(self.member), None, data, steps=steps, start=start, history=False
+        )
+        state, loss = batches.state, batches.loss
+        improved = loss < (watched.best_loss if data.validation.rows.size else jnp.inf)
+        best = optax.tree.where(improved, (state.learned, loss), (watched.best, watched.best_loss))
+        since_best = jnp.where(improved, 0, watched.since_best + 1)
+        info = {"loss": loss, "training_loss": state.training_loss, "batches": state.steps}
+        return Watched(state, *best, since_best), info | {"stop": since_best >= config.patience}
+
+    def result(self, watched: Watched, data: Data) -> Learned:
+        return watched.best
+
+
+def should_stop(info: Info) -> Array:
+    return info["stop"]
+
+
+def curves(histories: Info, *, rounds: int) -> tuple[Info, Array]:
+    """The losses (members, rounds), NaN once a member has stopped, and whether all have."""
+
+    def padded(losses: Array) -> Array:
+        losses = jnp.where(histories["batches"] > 0, losses, jnp.nan)
+        return jnp.pad(losses, [(0, 0), (0, rounds - losses.shape[1])], constant_values=jnp.nan)
+
+    losses = {name: padded(histories[name]) for name in ("loss", "training_loss")}
+    return losses, histories["stop"].any(1).all()
+
+
+@jax.jit
+def init_members(member: Member, key: Array, data: Data) -> State:
+    """Every member's state, along a first axis."""
+    numbers = jnp.arange(member.config.members, dtype=jnp.int32)
+    return map_runs(lambda number: member.init(key, data, number), numbers)
+
+
+@jax.jit
+def step_members(member: Member, key: Array, states: State, data: Data) -> tuple[State, Info]:
+    states, infos = map_runs(lambda state: member.step(key, state, data), states)
+    return states, jax.tree.map(jnp.mean, infos)
+
+
+@jax.jit
+def members_losses(member: Member, states: State, data: Data) -> Array:
+    return map_runs(lambda state: member.loss(state, data), states)
