@@ -43,7 +43,9 @@ def test_a_stranger_gets_nobodys_index():
         items.known_indices(["2", "01"])
 
 
-@pytest.mark.parametrize("forms", [("Zo\u00eb", "Zoe\u0308"), ("Zoe\u0308", "Zo\u00eb")])
+@pytest.mark.parametrize(
+    "forms", [("Zo\u00eb", "Zoe\u0308"), ("Zoe\u0308", "Zo\u00eb"), ("A\xa0B", "A B")]
+)
 def test_two_unicode_forms_are_one_id_which_comes_back_as_it_first_appeared(forms):
     features = {"id": [forms[1], "b", forms[0]], "age": [20, 30, 20]}
     data = uj.io.index_ratings({"user": [*forms, "b"], "item": [1, 2, 1]}, features)

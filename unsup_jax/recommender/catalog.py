@@ -15,12 +15,13 @@ from unsup_jax.recommender.features import Encoding
 log = logging.getLogger(__name__)
 
 UNKNOWN = -1
+_NO_BREAK_SPACE = "\N{NO-BREAK SPACE}"
 
 
 class Catalog(Record, saved_as="io.catalog.Catalog"):
     """The users, or the items. Ids are text: the number 7 is `7`, and `007` is another id.
 
-    Unicode's ways to write one accented letter make one id, which is kept as it first appeared.
+    Unicode's ways to write an accented letter or a space make one id, kept as it first appeared.
     """
 
     kind: str = static()  # "user" or "item"
@@ -103,7 +104,7 @@ class Catalog(Record, saved_as="io.catalog.Catalog"):
     def _index(self, name: str | None) -> int:
         if name is None or name in self._index_of:
             return self._index_of.get(name, UNKNOWN)
-        return self._index_of.get(unicodedata.normalize("NFC", name), UNKNOWN)
+        return self._index_of.get(_canonical(name), UNKNOWN)
 
     def _known(self, ids: pl.Series) -> np.ndarray:
         return self.indices(ids) != UNKNOWN
@@ -127,15 +128,15 @@ class Catalog(Record, saved_as="io.catalog.Catalog"):
 
     @cached_property
     def _index_of(self) -> dict[str | None, int]:
-        """By each id as it is, and in its composed form."""
-        composed = {unicodedata.normalize("NFC", each): i for i, each in enumerate(self.ids)}
-        return composed | {each: index for index, each in enumerate(self.ids)}
+        """By each id as it is, and in its canonical form."""
+        canonical = {_canonical(each): i for i, each in enumerate(self.ids)}
+        return canonical | {each: index for index, each in enumerate(self.ids)}
 
 
 def catalog_of(kind: str, ids: pl.Series) -> Catalog:
     """The distinct ids, in the order in which they first appear."""
     ids = ids.unique(maintain_order=True)
-    return Catalog(kind, _objects(ids.filter(ids.str.normalize().is_first_distinct())))
+    return Catalog(kind, _objects(ids.filter(_all_canonical(ids).is_first_distinct())))
 
 
 def as_ids(ids: Any) -> pl.Series:
@@ -157,7 +158,7 @@ def ids_in(table: Table, column: str | int) -> pl.Series:
 
 def _one_row_each(table: Table, column: str) -> Table:
     """Without exact copies of a row. Two different rows for one id are an error."""
-    ids = ids_in(table, column).str.normalize()
+    ids = _all_canonical(ids_in(table, column))
     if not ids.is_duplicated().any():
         return table
     is_first = table.cells.with_columns(ids).to_struct().is_first_distinct()
@@ -168,6 +169,14 @@ def _one_row_each(table: Table, column: str) -> Table:
             f"its column {column!r} should hold each id once"
         )
     return table
+
+
+def _canonical(name: str) -> str:
+    return unicodedata.normalize("NFC", name).replace(_NO_BREAK_SPACE, " ")
+
+
+def _all_canonical(ids: pl.Series) -> pl.Series:
+    return ids.str.normalize("NFC").str.replace_all(_NO_BREAK_SPACE, " ")
 
 
 def _objects(texts: pl.Series) -> np.ndarray:

@@ -9,6 +9,7 @@ from jax import Array
 
 from unsup_jax.core.keys import random_bits
 from unsup_jax.core.record import Record
+from unsup_jax.parallel import map_runs
 from unsup_jax.ratings.seen import Seen
 from unsup_jax.two_tower import history
 from unsup_jax.two_tower.config import ITEMS, SIDES, USERS
@@ -40,6 +41,7 @@ class Validation(Record):
 
     rows: Array  # (batch size, batches), ascending; there may be no batches
     noise: Array  # (batches, 2, batch size), which decides history dropout
+    seen: Array | None = None  # (batches, batch size, batch size): see `with_seen`
 
     def training_rows(self, bits: Array, count: int) -> Array:
         """Random bits turned into rows, out of `count`, that are not held out."""
@@ -103,6 +105,21 @@ def hold_out(count: int, fraction: float, batch_size: int) -> Validation:
     bits = random_bits(jax.random.key(0), (batches, 3, size))
     starts = stretch * jnp.arange(batches * size).reshape(size, batches)
     return Validation(starts + (bits[:, 2].T % stretch).astype(int), bits[:, :2])
+
+
+@jax.jit
+def with_seen(validation: Validation, indices: Pair, seen: Seen) -> Validation:
+    """Mark in each batch which users have which of its items.
+
+    Id vectors learn a user's items by heart. No list shows those, so as negatives they would make
+    a contrastive loss look worse while the lists get better.
+    """
+
+    def of_batch(rows: Array) -> Array:
+        users, items = (column[rows] for column in indices)
+        return seen.contains(users, jnp.tile(items, (len(rows), 1)))
+
+    return validation.replace(seen=map_runs(of_batch, validation.rows.T))
 
 
 @partial(jax.jit, static_argnames=("use_history", "chunk"))

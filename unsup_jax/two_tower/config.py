@@ -38,7 +38,7 @@ class Config(Record, saved_as="two_tower.Config"):
     user_tower: "Module | None" = static(default=None)  # from one row of inputs to one vector
     item_tower: "Module | None" = static(default=None)
     id_rank: int = static(default=0)  # length of the vector that each rated user and item gets
-    id_penalty: float = 25.0  # the precision of their normal prior
+    id_penalty: float = 25.0  # the weight of their squared lengths
 
     @property
     def is_contrastive(self) -> bool:

@@ -54,7 +54,7 @@ class Ids(Record):
         def penalised(rows: Pair) -> Array:
             value = loss(beside(towers, rows, batch, 1.0))
             # A loss that is no log-likelihood is taken for the noise, as a squared error is.
-            noise = 0.5 if config.is_contrastive else jax.lax.stop_gradient(abs(value))
+            noise = 1.0 if config.is_contrastive else jax.lax.stop_gradient(abs(value))
             shares = jax.tree.map(_share_of_prior, rows, counts, batch.indices, batch.is_known)
             return value + config.id_penalty * noise * sum(shares)
 

@@ -27,7 +27,13 @@ def rating_loss(users: Array, items: Array, targets: Array) -> Array:
 
 
 def contrastive_loss(
-    users: Array, items: Array, item_ids: Array, item_shares: Array, temperature: float = 0.1
+    users: Array,
+    items: Array,
+    item_ids: Array,
+    item_shares: Array,
+    temperature: float = 0.1,
+    *,
+    seen: Array | None = None,
 ) -> Array:
     """Cross-entropy of each user's item, with the batch's other items standing in for all items.
 
@@ -40,6 +46,7 @@ def contrastive_loss(
         item_ids: (batch,) indices.
         item_shares: (batch,) each item's share of all ratings.
         temperature: divides the cosines.
+        seen: (batch, batch), true where a row's user has a column's item, which is no negative.
 
     Returns:
         A scalar.
@@ -50,6 +57,8 @@ def contrastive_loss(
     positive = jnp.sum(users * items, axis=-1) / temperature
     expected_counts = item_shares * len(items)
     is_negative = item_ids[:, None] != item_ids[None, :]
+    if seen is not None:
+        is_negative &= ~seen
     candidates = jnp.where(is_negative, logits - jnp.log(expected_counts)[None, :], -jnp.inf)
     return jnp.mean(jax.nn.logsumexp(jnp.column_stack([positive, candidates]), axis=1) - positive)
 

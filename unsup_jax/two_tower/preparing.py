@@ -20,6 +20,7 @@ from unsup_jax.two_tower.batches import (
     Validation,
     gather_histories,
     hold_out,
+    with_seen,
 )
 from unsup_jax.two_tower.config import ITEMS, SIDES, USERS, Config
 from unsup_jax.two_tower.model import Model
@@ -89,6 +90,8 @@ def prepare(raw: Raw, config: Config, earlier: Scales | None) -> Data:
     place = jax.lax.optimization_barrier if parallel.is_traced() else jax.device_put
     examples = place(examples)
     validation = hold_out(len(values), config.validation_fraction, config.batch_size)
+    if config.is_contrastive and config.id_rank and validation.rows.size:
+        validation = with_seen(validation, examples.indices, ratings.seen)
     histories = histories_of(examples, validation, config, hide=True)
     is_resolved = np.True_
     for matrix, scale in zip(features, scales, strict=True):

@@ -17,7 +17,7 @@ from unsup_jax.core.record import Record, static
 from unsup_jax.core.trials import restart_key
 from unsup_jax.parallel import map_runs
 from unsup_jax.two_tower import ids
-from unsup_jax.two_tower.batches import Batch, Data, Pair
+from unsup_jax.two_tower.batches import Batch, Data, Pair, Validation
 from unsup_jax.two_tower.config import ITEMS, SIDES, Config
 from unsup_jax.two_tower.ids import Ids
 from unsup_jax.two_tower.losses import contrastive_loss, own_loss, rating_loss
@@ -119,22 +119,26 @@ class Member(Record):
     def _validation_losses(self, learned: Learned, data: Data) -> Array:
         """One for each weight of the id vectors."""
 
-        def losses(rows_and_noise: Pair) -> Array:
-            batch = Batch.of(data, *rows_and_noise, self.config.history_dropout, held_out=True)
+        def losses(held: Validation) -> Array:
+            batch = Batch.of(
+                data, held.rows, held.noise, self.config.history_dropout, held_out=True
+            )
+            loss = partial(self._batch_loss, batch=batch, data=data, seen=held.seen)
             towers = self._vectors(learned.params, batch)
             if learned.ids is None:
-                return self._batch_loss(towers, batch, data)[None]
+                return loss(towers)[None]
             joined = partial(ids.beside, towers, ids.rows_of(learned.ids, batch), batch)
-            weights = jnp.array(ids.WEIGHTS)
-            return jax.vmap(lambda weight: self._batch_loss(joined(weight), batch, data))(weights)
+            return jax.vmap(lambda weight: loss(joined(weight)))(jnp.array(ids.WEIGHTS))
 
-        return map_runs(losses, (data.validation.rows.T, data.validation.noise)).mean(0)
+        return map_runs(losses, data.validation.replace(rows=data.validation.rows.T)).mean(0)
 
     def _vectors(self, params: tuple[ArrayTree, ArrayTree], batch: Batch) -> Pair:
         users, items = (encode(params[s], batch.inputs[s], s, self.config) for s in SIDES)
         return users, items
 
-    def _batch_loss(self, vectors: Pair, batch: Batch, data: Data) -> Array:
+    def _batch_loss(
+        self, vectors: Pair, batch: Batch, data: Data, seen: Array | None = None
+    ) -> Array:
         examples, loss = data.examples, self.config.loss
         if callable(loss):
             return own_loss(loss, *vectors, batch.values, examples.scale)
@@ -142,7 +146,7 @@ class Member(Record):
             return rating_loss(*vectors, examples.scale.to_cosine(batch.values))
         items = batch.indices[ITEMS]
         shares = examples.counts[ITEMS][items] / len(examples.values)
-        return contrastive_loss(*vectors, items, shares, self.config.temperature)
+        return contrastive_loss(*vectors, items, shares, self.config.temperature, seen=seen)
 
     def _transform(self) -> optax.GradientTransformationExtraArgs:
         rate, decay, chosen = self.config.learning_rate, self.config.weight_decay, self.optimizer
