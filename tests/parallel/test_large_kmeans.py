@@ -6,8 +6,7 @@ from sklearn.cluster import MiniBatchKMeans
 
 import unsup_jax as uj
 from unsup_jax.io.streams import open_rows
-from unsup_jax.kmeans import large
-from unsup_jax.kmeans.minibatch import fit_minibatch, minibatch_update
+from unsup_jax.kmeans import fit_minibatch, large, minibatch_update
 from unsup_jax.parallel import Rows
 
 KEY, N, K = jax.random.key(0), 6000, 5

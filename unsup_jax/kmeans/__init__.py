@@ -1,16 +1,17 @@
 """k-means: exact Lloyd steps, and a search that gets past their local optima."""
 
 from unsup_jax.kmeans.choosing import Choice, choose_k
-from unsup_jax.kmeans.fitting import fit
-from unsup_jax.kmeans.minibatch import fit_minibatch, minibatch_update
+from unsup_jax.kmeans.fitting import algorithm, fit
+from unsup_jax.kmeans.minibatch import fit_minibatch
 from unsup_jax.kmeans.model import Model
+from unsup_jax.kmeans.running_means import minibatch_update
 from unsup_jax.kmeans.scores import calinski_harabasz, silhouette, silhouette_samples
-from unsup_jax.kmeans.serving import distances, predict, score
-from unsup_jax.kmeans.steps import assign, distortion, update
+from unsup_jax.kmeans.serving import assign, distances, distortion, predict, score, update
 
 __all__ = [
     "Choice",
     "Model",
+    "algorithm",
     "assign",
     "calinski_harabasz",
     "choose_k",

@@ -1,4 +1,4 @@
-"""Choosing the number of clusters."""
+"""Entry: choosing the number of clusters."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -9,13 +9,19 @@ from jax import Array
 from unsup_jax import parallel
 from unsup_jax.core import checks
 from unsup_jax.core.record import Record, static
-from unsup_jax.kmeans import scores
-from unsup_jax.kmeans.fitting import DEFAULTS, count_distinct, fit_plainly, make_job, require_values
+from unsup_jax.kmeans import running, scores
+from unsup_jax.kmeans.inputs import Matrix, as_data, as_weights, count_distinct, require_distinct
+from unsup_jax.kmeans.large import sample_of
 from unsup_jax.kmeans.model import Model
+from unsup_jax.kmeans.options import Options
+from unsup_jax.kmeans.serving import predict, score
 from unsup_jax.parallel import host_generator
 
 CRITERIA = ("calinski-harabasz", "silhouette", "elbow")
 SILHOUETTE_ROWS = 10_000
+SAMPLE_ROWS = 8192
+ROUGH_TOL = 1e-4
+RIVALS, CLOSE = 3, 0.01  # so many, within this share of the best score, are fitted on all rows
 
 
 class Choice(Record, saved_as="kmeans.Choice"):
@@ -43,52 +49,103 @@ def choose_k(
 ) -> Choice:
     """Fit every k of `ks` with one compiled program, and pick the one that scores highest.
 
+    On many rows the named criteria judge a sample, and only the closest rivals are fitted on all.
+
     Args:
+        key: the random key.
+        x: (n, d) rows.
         ks: the candidates. Those above the number of distinct rows are left out.
         criterion: "calinski-harabasz", "silhouette", "elbow", or a function of a model.
+        progress: called with (done, total).
         options: as for `fit`.
+
+    Returns:
+        A `Choice`: the winning `k` and `model`, and `distortions` and `scores` for all `ks`.
     """
-    if checks.is_traced(key, x):
+    if parallel.is_traced():
         raise ValueError("choose_k picks a shape, so it cannot run under jit or vmap")
     if not callable(criterion):
         checks.require_choice(criterion, "criterion", CRITERIA)
-    options = DEFAULTS | options
-    if not isinstance(options["init"], str):
+    if not isinstance(options.get("init", ""), str) or options.get("start") is not None:
         raise ValueError("choose_k cannot start from given centroids, whose number is fixed")
     wanted = sorted({checks.require_count(k, "every k") for k in ks})
     if not wanted:
         raise ValueError("ks is empty: give at least one k to try")
+    x = as_data(np.asarray(x) if isinstance(x, Array) else x)
+    weights, n = as_weights(options.pop("weights", None), x.shape[0]), x.shape[0]
 
-    smallest = make_job(x, wanted[0], **options)
-    require_values(smallest)
-    distinct = count_distinct(smallest, wanted[-1])
+    smallest = Options.checked(wanted[0], **options)
+    smallest.require_room(x.shape, x.size)
+    require_distinct(x, weights, wanted[0], metric := smallest.metric)
+    distinct = count_distinct(x, weights, wanted[-1], metric)
     candidates = np.array([k for k in wanted if k <= distinct])
-    job = make_job(smallest.x, candidates[-1], **options)
-    models = parallel.map_threads(fit_plainly(key, job), candidates, progress)
+    largest = Options.checked(int(candidates[-1]), **options)
+    largest.require_room(x.shape, x.size)
 
+    sample = None if callable(criterion) else _sample(key, x, weights, largest)
+    rows, row_weights, settings = sample or (x, weights, largest)
+    fitter = running.fitter(key, rows, row_weights, settings, share_rows=False)
+    models = parallel.map_threads(fitter, candidates, progress)
     distortions = np.array([model.distortion for model in models], np.float64)
-    if callable(criterion):
-        values = np.array([float(criterion(model)) for model in models])
-    elif criterion == "silhouette":
-        values = _silhouettes(key, job.x, job.weights, models)
-    elif criterion == "elbow":
-        values = scores.elbow(candidates, distortions)
-    else:
-        values = np.array([scores.calinski_harabasz(m, job.x, job.weights) for m in models])
-    if np.isnan(values).all():
+    total = scores.total_distortion(x, weights, metric)
+    if sample:
+        distortions = np.array([-score(model, x, weights) for model in models], np.float64)
+        distortions /= n if weights is None else weights.sum()
+
+    def judge() -> np.ndarray:
+        if callable(criterion):
+            return np.array([float(criterion(model)) for model in models])
+        if criterion == "silhouette":
+            return _silhouettes(key, x, weights, models)
+        if criterion == "elbow":
+            return scores.elbow(candidates, distortions)
+        return scores.variance_ratio(total, distortions, candidates, n)
+
+    if np.isnan(values := judge()).all():
         raise ValueError("the criterion is NaN for every k")
-    best = np.nanargmax(values)
+    rivals = np.argsort(-values, kind="stable")[: RIVALS if sample else 1]
+    rivals = (
+        rivals[values[rivals] >= values[rivals[0]] - CLOSE * abs(values[rivals[0]])]
+        if sample
+        else rivals
+    )
+    if sample:
+        for i in rivals:
+            models[i] = running.fit(key, x, weights, Options.checked(int(candidates[i]), **options))
+            distortions[i] = models[i].distortion
+        values = judge()
+    best = rivals[values[rivals].argmax()]
     name = "custom" if callable(criterion) else criterion
     return Choice(int(candidates[best]), models[best], candidates, distortions, values, name)
 
 
-def _silhouettes(key: Array, x: np.ndarray, weights: Any, models: list[Model]) -> np.ndarray:
+def _sample(
+    key: Array, x: Matrix, weights: Any, options: Options
+) -> tuple[np.ndarray, np.ndarray, Options] | None:
+    """Weighted rows that stand for a large `x`, and the options of a quick fit of them."""
+    size = max(SAMPLE_ROWS, 128 * options.k)
+    if not isinstance(x, np.ndarray) or len(x) < 4 * size:
+        return None
+    rows, weights = sample_of(key, parallel.Rows(x, weights), size)
+    if count_distinct(rows, weights, options.k, options.metric) < options.k:
+        return None
+    lloyd = options.lloyd.replace(tol=np.maximum(options.lloyd.tol, np.float32(ROUGH_TOL)))
+    effort = np.float32(0.25) if options.effort is None else options.effort
+    return (
+        rows,
+        weights,
+        options.replace(lloyd=lloyd, effort=effort, asked_restarts=options.asked_restarts or 1),
+    )
+
+
+def _silhouettes(key: Array, x: Matrix, weights: Any, models: list[Model]) -> np.ndarray:
     """The silhouette of each model, on one sample if there are many rows or they have weights."""
-    rows = np.arange(len(x))
+    if parallel.is_sparse(x):
+        raise ValueError("the silhouette needs dense rows: choose another criterion")
     if weights is not None or len(x) > SILHOUETTE_ROWS:
         chances = None if weights is None else weights / weights.sum(dtype=np.float64)
-        rows = host_generator(key).choice(rows, SILHOUETTE_ROWS, weights is not None, chances)
-    labellings = (np.asarray(model.labels)[rows] for model in models)
-    return np.array(
-        [scores.silhouette(x[rows], each) if np.ptp(each) else 0 for each in labellings]
-    )
+        x = x[host_generator(key).choice(len(x), SILHOUETTE_ROWS, weights is not None, chances)]
+    if models[0].metric == "cosine":
+        x = x / np.linalg.norm(x.astype(float), axis=1, keepdims=True)
+    labellings = (predict(model, x) for model in models)
+    return np.array([scores.silhouette(x, each) if np.ptp(each) else 0 for each in labellings])

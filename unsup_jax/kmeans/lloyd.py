@@ -1,104 +1,109 @@
 """Lloyd's iteration: assign, update, repeat."""
 
+from typing import Any, Protocol
+
+import jax
 import jax.numpy as jnp
-import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from unsup_jax.core.keys import fork
-from unsup_jax.core.record import Record
-from unsup_jax.kmeans.points import Points, squared_norm
-from unsup_jax.kmeans.pruning import reassign
-from unsup_jax.kmeans.screen import Bounds, Screen
-from unsup_jax.kmeans.seeding import top_up
-from unsup_jax.kmeans.totals import Totals, retotal
+from unsup_jax.core.algorithm import Info
+from unsup_jax.core.record import Record, static
+from unsup_jax.kmeans import formulas
+from unsup_jax.kmeans.assignment import Tally
+from unsup_jax.kmeans.formulas import Metric, squared_norm
+from unsup_jax.kmeans.tiles import stage
+from unsup_jax.parallel import if_needed
 
-MOST_REPAIRS = 16  # ends the loop on data with too few distinct rows to keep every cluster in use
+MOST_REPAIRS = 32  # in a row; ends the loop on data with too few distinct rows for every cluster
 
 
-class Clustering(Record):
-    centroids: Array  # (slots, d)
-    masses: Array  # (slots,) each cluster's weight; 0 for a slot that is not in use
-    labels: Array  # (n,)
-    inertia: Array
-    steps: Array
-    converged: Array
-
-    @classmethod
-    def start(cls, points: Points, centroids: Array, active: Array) -> "Clustering":
-        labels, dtype = jnp.zeros(len(points.x), jnp.int32), centroids.dtype
-        inertia = jnp.array(jnp.inf, dtype)
-        return cls(centroids, active.astype(dtype), labels, inertia, jnp.int32(0), jnp.bool(False))
+class Data(Protocol):
+    """Rows in memory (`Table`) or in a file. `assignments` is what they keep between steps."""
 
     @property
-    def active(self) -> Array:
-        return self.masses > 0
+    def weight(self) -> Array: ...
+
+    def unassigned(self, centroids: Array) -> Any: ...
+
+    def assign(
+        self, last: Any, before: Array, centroids: Array, active: Array
+    ) -> tuple[Any, list[Tally]]: ...
+
+    def inertias(self, assignments: Any, centroids: Array) -> list[Array]: ...
+
+    def relocate(self, assignments: Any, centroids: Array, empty: Array) -> Array: ...
 
 
-def choose(condition: Array, yes: Clustering, no: Clustering) -> Clustering:
-    return lax.cond(condition, lambda: yes, lambda: no)
-
-
-class Limits(Record):
-    """When a run stops. Every field may be traced."""
-
-    max_steps: Array
-    tol: Array  # stop when a step would gain no more than this share of the inertia
-    relocate: Array | np.bool  # whether an empty cluster moves to a badly served row, or is dropped
-
-
-class _State(Record):
-    centroids: Array  # what the rows were last assigned to
-    means: Array  # and the means of those clusters
-    totals: Totals
-    bounds: Bounds
-    steps: Array
+class State(Record, saved_as="kmeans.lloyd.State"):
+    centroids: Array  # (slots, d) what the rows are assigned to
+    masses: Array  # (slots,) each cluster's weight
+    assignments: Any
+    means: Array  # (slots, d) where the centroids go next
+    active: Array  # (slots,) and which of them are in use
+    steps: Array  # updates so far; −1 before the first assignment
     repairs: Array
     converged: Array
 
+    @classmethod
+    def unassigned(cls, data: Data, centroids: Array, active: Array) -> "State":
+        masses, assignments = active.astype(centroids.dtype), data.unassigned(centroids)
+        counts = jnp.int32(-1), jnp.int32(0), jnp.bool(False)
+        return cls(centroids, masses, assignments, centroids, active, *counts)
 
-def lloyd(key: Array, points: Points, start: Clustering, size: Array, limits: Limits) -> Clustering:
-    """Bring `start` up to `size` clusters by k-means++, and iterate until they settle."""
-    n = len(points.x)
 
-    def lacking(state: _State) -> Array:
-        allowed = (state.steps < 0) | limits.relocate & (state.repairs < MOST_REPAIRS)
-        return allowed & ((state.totals.masses > 0).sum() < size)
+class Lloyd(Record):
+    max_steps: Array
+    tol: Array  # stop when an update would gain no more than this share of the inertia
+    relocates: Array  # whether an empty cluster moves to a badly served row, or is dropped
+    metric: Metric = static()
 
-    def unfinished(state: _State) -> Array:
-        return lacking(state) | ~state.converged & (state.steps < limits.max_steps)
-
-    def step(state: _State) -> _State:
-        kept, labels = state.totals.masses > 0, state.bounds.labels
-        centroids, active = lax.cond(
-            lacking(state),
-            lambda: top_up(fork(key, state.repairs), points, state.means, kept, labels, size),
-            lambda: (state.means, kept),
+    def step(self, key: Array | None, state: State, data: Data) -> tuple[State, Info]:
+        """Move the centroids to their means and assign the rows. Its "loss" is a lower bound."""
+        found = data.assign(state.assignments, state.centroids, state.means, state.active)
+        state, empty, info = self._update(state.replace(assignments=None), found[1], data.weight)
+        means = if_needed(
+            info["empty"], lambda means: data.relocate(found[0], means, empty), state.means
         )
-        drifts = jnp.where(
-            kept == active, jnp.sqrt(squared_norm(centroids - state.centroids)), jnp.inf
-        )
-        bounds = reassign(points, Screen.of(centroids, points.centre, active), state.bounds, drifts)
+        return state.replace(assignments=found[0], means=means), info
 
-        totals = retotal(points, state.totals, labels, bounds.labels)
-        sums, masses = totals.sums, totals.masses
-        means = jnp.where(masses[:, None] > 0, sums / masses[:, None], centroids)
-        gain = (masses * squared_norm(means - centroids)).sum()
-        converged = ~(gain > limits.tol * points.weigh(bounds.upper**2).sum())
-        repairs = state.repairs + lacking(state)
-        return _State(centroids, means, totals, bounds, state.steps + 1, repairs, converged)
+    def result(self, state: State, data: Data) -> State:
+        return state
 
-    unknown = Bounds(start.labels, jnp.ones(n, points.x.dtype), jnp.zeros(n, points.x.dtype))
-    first = _State(
-        start.centroids,
-        start.centroids,
-        Totals.unknown(start.centroids, start.masses),
-        unknown,
-        jnp.int32(-1),
-        jnp.int32(0),
-        jnp.bool(False),
-    )
-    end = lax.while_loop(unfinished, step, first)
-    inertia = points.errors(end.centroids, end.bounds.labels).sum()
-    return Clustering(
-        end.centroids, end.totals.masses, end.bounds.labels, inertia, end.steps, end.converged
-    )
+    def loss(self, state: State, data: Data) -> Array:
+        """The distortion."""
+        return self.distortion(data.inertias(state.assignments, state.centroids), data.weight)
+
+    @stage
+    def distortion(self, inertias: list[Array], weight: Array) -> Array:
+        return jnp.stack(inertias).sum() / weight / (2 if self.metric == "cosine" else 1)
+
+    @stage
+    def _update(
+        self, state: State, tallies: list[Tally], weight: Array
+    ) -> tuple[State, Array, Info]:
+        total = jax.tree.map(lambda first, *others: sum(others, first), *tallies)
+        centroids, steps = state.means, state.steps + 1
+        means = formulas.means(total.sums, total.masses, centroids, self.metric)
+
+        active = state.active & (self.relocates | (total.masses > 0))
+        empty = active & (total.masses == 0)
+        repairs = jnp.where(empty.any(), state.repairs + 1, 0)
+        # Labels tell when nothing changes. An accelerator's sums differ in their last bits anyway.
+        gain = (total.masses * squared_norm(means - centroids)).sum()
+        settled = (steps > 0) & (total.moves == 0) | ~(gain > self.tol * total.inertia)
+        converged = settled & (repairs == 0)
+        info = {
+            "loss": self.distortion([total.inertia], weight),
+            "moves": total.moves,
+            "empty": empty.sum(),
+            "converged": converged,
+            "done": jnp.where(
+                repairs > 0, repairs > MOST_REPAIRS, settled | (steps >= self.max_steps)
+            ),
+        }
+        state = State(centroids, total.masses, None, means, active, steps, repairs, converged)
+        return state, empty, info
+
+
+def done(info: Info) -> Array:
+    return info["done"]

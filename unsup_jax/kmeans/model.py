@@ -1,24 +1,34 @@
-"""What a fit returns."""
+"""Entry: what a fit returns."""
 
-from typing import Any
-
+import jax
+import numpy as np
 from jax import Array
 
-from unsup_jax.core.record import Record
+from unsup_jax.core.record import Record, static
+from unsup_jax.kmeans.formulas import Metric
 
 
 class Model(Record, saved_as="kmeans.Model"):
     """A clustering. Clusters are numbered by their first row, or as the given starts were."""
 
-    centroids: Any  # (k, d); NumPy float64 where a plain call needed more than float32
+    centroids: Array  # (k, d); NumPy float64 where float32 is too coarse
     labels: Array  # (n,) each row's nearest centroid
-    active: Array  # (k,) False for a dropped cluster, which a plain call trims away
-    inertia: Array  # the weighted sum of squared distances
+    active: Array  # (k,) False for a dropped cluster, which an eager call trims away
+    inertia: Array  # the weighted sum of squared distances, or of 1 − cosine
     distortion: Array  # the inertia over the total weight
     restart_distortions: Array  # (restarts,)
     steps: Array  # of the winner's last run of Lloyd
     converged: Array
-    failed: Array  # under a trace: the input was not finite, or had too few distinct rows
+    failed: Array  # under a trace: x was not finite, too coarse, or had too few distinct rows
+    residuals: Array | None = None  # (k, d) under a trace, the digits that `centroids` cannot hold
+    metric: Metric = static(default="euclidean")
+
+    def __post_init__(self) -> None:
+        """A model that leaves a trace gets its digits back."""
+        parts = self.centroids, self.residuals
+        if all(isinstance(a, Array) and not isinstance(a, jax.core.Tracer) for a in parts):
+            object.__setattr__(self, "centroids", np.add(*map(np.asarray, parts), dtype=np.float64))
+            object.__setattr__(self, "residuals", np.zeros(self.centroids.shape, np.float32))
 
     @property
     def metrics(self) -> dict[str, Array]:

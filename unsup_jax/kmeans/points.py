@@ -1,73 +1,60 @@
-"""The data as the kernels want it, and sums over it."""
+"""Dense rows, and the passes over them that k-means needs."""
 
+from typing import Self
+
+import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
+from jax.typing import DTypeLike
 
 from unsup_jax.core.record import Record, static
-from unsup_jax.kmeans.tiles import entry, map_tiles, take, tile_size
-from unsup_jax.parallel import on_cpu
+from unsup_jax.kmeans.formulas import Metric, add_by_cluster, unit
+from unsup_jax.kmeans.screen import Screen
+from unsup_jax.kmeans.tiles import rows_at_once, squared_lengths, take, tile_size
+from unsup_jax.parallel import map_chunks, sum_chunks
 
-
-def squared_norm(vectors: Array) -> Array:
-    return (vectors * vectors).sum(-1)
-
-
-def squared_errors(x: Array, centroids: Array, labels: Array) -> Array:
-    """Each row's squared distance from its own centroid."""
-
-    def in_tile(x: Array, labels: Array) -> Array:
-        return squared_norm(x - take(centroids, labels))
-
-    return map_tiles(in_tile, 2**19 // x.shape[1] + 1, x, labels)
-
-
-def squared_distances(x: Array, centroids: Array) -> Array:
-    """(rows, k) squared distances, from plain differences."""
-    if not on_cpu():
-        return squared_norm(x[:, None] - centroids)
-
-    def in_tile(x: Array) -> Array:  # a column at a time, since a sum along rows runs scalar
-        columns, targets = x.T, centroids.T
-
-        def add(j: Array, total: Array) -> Array:
-            return total + (entry(columns, j)[:, None] - entry(targets, j)) ** 2
-
-        zeros = jnp.zeros((len(x), len(centroids)), jnp.result_type(x, centroids, 0.0))
-        return lax.fori_loop(0, len(columns), add, zeros, unroll=4)
-
-    return map_tiles(in_tile, 2**15 // len(centroids) + 1, x)
-
-
-def cluster_sums(
-    x: Array, labels: Array, k: int, weights: Array | None = None
-) -> tuple[Array, Array]:
-    """The (k, d) weighted sum of each cluster's rows, and its (k,) weight."""
-    if weights is None:
-        return add_by_cluster(x, labels, k), add_by_cluster(jnp.ones(len(x), x.dtype), labels, k)
-    return add_by_cluster(weights[:, None] * x, labels, k), add_by_cluster(weights, labels, k)
-
-
-def add_by_cluster(values: Array, labels: Array, k: int) -> Array:
-    # One long float32 sum loses digits, so runs of rows are added up separately.
-    run_bits = max(10, (32 * k).bit_length())
-    runs = ((len(values) - 1) >> run_bits) + 1
-    groups = labels + k * (jnp.arange(len(values), dtype=jnp.int32) >> run_bits)
-    sums = jnp.zeros((runs * k, *values.shape[1:]), values.dtype)
-    sums = sums.at[groups].add(values, mode="drop", wrap_negative_indices=False)
-    return sums.reshape(runs, k, *values.shape[1:]).sum(0)
+CENTRE_ROWS = 33
 
 
 class Points(Record):
-    x: Array  # (n, d)
-    weights: Array | None  # (n,)
-    centre: Array  # (d,) distances are expanded about it, where they round least
-    norms: Array  # (n,) |x − centre|²
+    """Every field has an entry for each row."""
+
+    x: Array  # (n, d); of 16-bit floats their bits, or XLA would widen them all at once
+    weights: Array | None
+    norms: Array  # |row − centre|²
+    scales: Array | None = None  # what brings 16-bit rows to length 1
+    half: DTypeLike | None = static(default=None)
+    padded: bool = static(default=False)  # whether the weights only mark rows of zeros at the end
     unsplit: bool = static(default=False)  # see `tile_size`
 
     @classmethod
-    def of(cls, x: Array, weights: Array | None = None, centre: Array | None = None) -> "Points":
-        centre = x[:: len(x) // 1024 + 1].mean(0) if centre is None else centre
-        return cls(x, weights, centre, squared_norm(x - centre))
+    def of(
+        cls, x: Array, weights: Array | None, metric: Metric, centre: Array | None = None
+    ) -> tuple[Self, Array]:
+        """The points, and their centre: distances are expanded about it, where they round least."""
+        blank = jnp.zeros(len(x), float)
+        if x.dtype.itemsize > 2:
+            points = cls(unit(x) if metric == "cosine" else x, weights, blank.astype(x.dtype))
+        else:
+            points = cls(x.view(jnp.uint16), weights, blank, half=x.dtype)
+            if metric == "cosine":
+                points = points.replace(scales=points.squared_from(0.0) ** -0.5)
+        if centre is None:  # a median, which outliers cannot drag away
+            few = points.rows(jnp.arange(0, len(x), len(x) // CENTRE_ROWS + 1))
+            centre = jnp.sort(few, 0)[len(few) // 2]
+        return points.replace(norms=points.squared_from(centre)), centre
+
+    @property
+    def values(self) -> Array:
+        """(n, d) as floats. Ask a tile, not a whole table."""
+        x = self.x if self.half is None else self.x.view(self.half).astype(self.norms.dtype)
+        return x if self.scales is None else x * self.scales[:, None]
+
+    def take(self, rows: Array) -> Self:
+        return jax.tree.map(lambda leaf: take(leaf, rows), self)
+
+    def rows(self, rows: Array) -> Array:
+        return self.take(rows).values
 
     def tile_size(self, k: int) -> int:
         return tile_size(len(self.x), k, self.unsplit)
@@ -75,5 +62,42 @@ class Points(Record):
     def weigh(self, values: Array) -> Array:
         return values if self.weights is None else self.weights * values
 
+    def nearest(self, screen: Screen) -> Array:
+        """(n,) each row's nearest active centroid."""
+
+        def in_tile(tile: Points) -> Array:
+            return screen.bounds(tile.values, tile.norms).sure_labels
+
+        labels = map_chunks(in_tile, self.tile_size(len(screen.centroids)), self)
+        return screen.settle(labels, self.rows)
+
+    def screened(self, screen: Screen) -> Array:
+        """(k, n) squared distances, to within the screen's rounding."""
+        if self.half is None:
+            return screen.squared(self.x, self.norms)
+        size = rows_at_once(self.x.shape[1])
+        return map_chunks(lambda tile: screen.squared(tile.values, tile.norms).T, size, self).T
+
+    def squared_from(self, point: Array | float) -> Array:
+        """(n,) each row's squared distance from one point."""
+        size = rows_at_once(self.x.shape[1])
+        return map_chunks(lambda tile: squared_lengths(tile.values - point), size, self)
+
     def errors(self, centroids: Array, labels: Array) -> Array:
-        return self.weigh(squared_errors(self.x, centroids, labels))
+        """(n,) each row's weighted squared distance from its own centroid."""
+
+        def in_tile(tile: Points, labels: Array) -> Array:
+            return squared_lengths(tile.values - take(centroids, labels))
+
+        return self.weigh(map_chunks(in_tile, rows_at_once(self.x.shape[1]), self, labels))
+
+    def sums(self, labels: Array, k: int) -> Array:
+        """(k, d) each cluster's weighted rows, added up."""
+        if self.half is None and (self.weights is None or self.padded):
+            return add_by_cluster(self.x, labels, k)
+
+        def in_tile(weights: Array, tile: Points, labels: Array) -> Array:
+            return add_by_cluster(weights[:, None] * tile.values, labels, k)
+
+        size = max(4 * rows_at_once(self.x.shape[1]), 4 * k)
+        return sum_chunks(in_tile, size, self.weigh(jnp.ones_like(self.norms)), self, labels)

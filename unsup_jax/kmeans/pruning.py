@@ -4,13 +4,15 @@ A step loosens each row's bounds by no more than the centroids moved (Hamerly 20
 whose bounds then cross are looked at again.
 """
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from unsup_jax.kmeans.points import Points, squared_norm
+from unsup_jax.kmeans.points import Points
 from unsup_jax.kmeans.screen import Bounds, Screen, huge
-from unsup_jax.kmeans.tiles import column_min, fold_selected, put, take
+from unsup_jax.kmeans.tiles import column_min, fold_selected, put, squared_lengths, take
 
 MANY_CENTROIDS = 128
 MOVERS = 8  # one centroid in this many is measured
@@ -25,7 +27,9 @@ def reassign(points: Points, screen: Screen, bounds: Bounds, drifts: Array) -> B
         loose = _measure_movers(points, screen, bounds, loose, drifts)
 
     def visit(rows: Array, bounds: Bounds) -> Bounds:
-        found = screen.nearest(take(points.x, rows), take(points.norms, rows))
+        x = points.rows(rows)
+        found = screen.bounds(x, take(points.norms, rows))
+        found = found.replace(labels=screen.settle(found.sure_labels, partial(take, x)))
         return jax.tree.map(lambda whole, part: put(whole, rows, part), bounds, found)
 
     return fold_selected(visit, loose, loose.doubtful, points.tile_size(len(drifts)))
@@ -44,11 +48,11 @@ def _measure_movers(
     to_others = before.lower - largest[-1]
 
     def visit(rows: Array, bounds: Bounds) -> Bounds:
-        x, norms, labels = (take(a, rows) for a in (points.x, points.norms, before.labels))
+        x, norms, labels = points.rows(rows), take(points.norms, rows), take(before.labels, rows)
         squared = movers_screen.squared(x, norms)
         squared = column_min(jnp.where(movers[:, None] == labels, huge(x), jnp.abs(squared)))
         to_movers = jnp.sqrt(jnp.maximum(squared - screen.rounding(squared, norms), 0))
-        upper = jnp.sqrt(squared_norm(x - take(screen.centroids, labels)))
+        upper = jnp.sqrt(squared_lengths(x - take(screen.centroids, labels)))
         return bounds.replace(
             upper=put(bounds.upper, rows, upper),
             lower=put(bounds.lower, rows, jnp.minimum(take(to_others, rows), to_movers)),

@@ -1,4 +1,4 @@
-"""How well a clustering fits, in ways that can compare different k."""
+"""Entry: how well a clustering fits, in ways that can compare different k."""
 
 from functools import partial
 from typing import Any
@@ -10,15 +10,23 @@ from jax import Array, lax
 
 from unsup_jax import parallel
 from unsup_jax.core import checks
+from unsup_jax.kmeans.centring import shifted
+from unsup_jax.kmeans.formulas import Metric
+from unsup_jax.kmeans.inputs import Matrix, as_data, as_weights, is_on_host
 from unsup_jax.kmeans.model import Model
-from unsup_jax.kmeans.origin import shifted
-from unsup_jax.kmeans.points import squared_distances, squared_norm
+from unsup_jax.kmeans.tiles import squared_distances
 
 
 def silhouette_samples(x: Any, labels: Any, k: int | None = None) -> Any:
-    """(n,) how much closer each row is to its own cluster than to the next, from −1 to 1.
+    """How much closer each row is to its own cluster than to the next. Time grows as n².
 
-    A cluster of one scores 0. Time grows as n², memory as n. Under a trace, `k` must be given.
+    Args:
+        x: (n, d) dense rows.
+        labels: (n,) each row's cluster.
+        k: the number of clusters, which a traced call needs.
+
+    Returns:
+        (n,) from −1 to 1. A cluster of one scores 0.
     """
     x, labels = checks.as_matrix(x), checks.as_numbers(labels, "labels")
     if labels.shape != x.shape[:1]:
@@ -34,30 +42,66 @@ def silhouette_samples(x: Any, labels: Any, k: int | None = None) -> Any:
     if len(names) < 2:
         raise ValueError("the silhouette needs at least 2 clusters, but the labels hold 1")
     centred = x - np.median(x, axis=0).astype(np.float64)
-    scaled = shifted(centred / (np.abs(centred).max() or 1), np.zeros(1))
+    scaled = jax.device_put(shifted(centred / (np.abs(centred).max() or 1), 0.0))
     slots = max(64, 1 << len(names).bit_length())  # few shapes, so a new k seldom compiles
     score = partial(_silhouettes, scaled, jax.device_put(labels), block, slots)
     return np.concatenate(parallel.map_threads(score, starts))[: len(x)]
 
 
 def silhouette(x: Any, labels: Any, k: int | None = None) -> Any:
-    """The mean of `silhouette_samples`."""
+    """The mean of `silhouette_samples`.
+
+    Args:
+        x: (n, d) dense rows.
+        labels: (n,) each row's cluster.
+        k: the number of clusters, which a traced call needs.
+
+    Returns:
+        A scalar from −1 to 1.
+    """
     return silhouette_samples(x, labels, k).mean()
 
 
 def calinski_harabasz(model: Model, x: Any, weights: Any = None) -> Any:
     """The variance between clusters over that within them, each for its degrees of freedom.
 
-    `x` and `weights` are what `model` was fitted on. One cluster, or one for each row, scores 0.
+    Args:
+        model: what `fit` returned.
+        x: (n, d) the rows that it was fitted on.
+        weights: (n,) and their weights.
+
+    Returns:
+        A scalar. One cluster, or one for each row, scores 0.
     """
-    xp: Any = jnp if checks.is_traced(model, x, weights) else np
-    x, k = checks.as_matrix(x), xp.asarray(model.active).sum()
-    offsets = x - xp.average(x.astype(float), axis=0, weights=weights)
-    variance = xp.average(squared_norm(offsets), weights=weights)
-    within = xp.asarray(model.distortion)
+    x = as_data(x)
+    spread = total_distortion(x, as_weights(weights, x.shape[0]), model.metric)
+    return variance_ratio(
+        spread,
+        model.distortion,
+        (jnp if parallel.is_traced() else np).asarray(model.active).sum(),
+        x.shape[0],
+    )
+
+
+def total_distortion(x: Matrix, weights: Any, metric: Metric) -> Any:
+    """The distortion of a single cluster."""
+    xp: Any = np if is_on_host(x) and not isinstance(weights, Array) else jnp
+    shares = xp.ones(x.shape[0]) if weights is None else weights.astype(float)
+    shares, sparse = shares / shares.sum(), parallel.is_sparse(x)
+    x = x.astype(float) if sparse or metric == "cosine" else x - x[0].astype(float)
+    with jax.default_matmul_precision("highest"):
+        squares = (x * x) @ xp.ones(x.shape[1])
+        if metric == "cosine":
+            return 1 - xp.linalg.norm((shares / squares**0.5) @ x)
+        return shares @ squares - xp.sum((shares @ x) ** 2)
+
+
+def variance_ratio(total: Any, within: Any, k: Any, n: int) -> Any:
+    xp: Any = jnp if parallel.is_traced() else np
+    total, within, k = map(xp.asarray, (total, within, k))
     with np.errstate(divide="ignore", invalid="ignore"):
-        ratio = (variance - within) / (k - 1) / (within / (len(x) - k))
-    return xp.where((k > 1) & (k < len(x)), ratio, 0)
+        ratio = (total - within) / (k - 1) / (within / (n - k))
+    return xp.where((k > 1) & (k < n), ratio, 0)
 
 
 def elbow(ks: np.ndarray, distortions: np.ndarray) -> np.ndarray:

@@ -8,9 +8,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from unsup_jax.core.record import Record
-from unsup_jax.kmeans.points import squared_norm
-from unsup_jax.kmeans.tiles import entry, two_least
-from unsup_jax.parallel import on_cpu
+from unsup_jax.kmeans.formulas import assign, squared_norm
+from unsup_jax.kmeans.tiles import doubts_at_once, entry, put, two_least
 
 FEW_COLUMNS = 4
 
@@ -28,6 +27,11 @@ class Bounds(Record):
     @property
     def doubtful(self) -> Array:
         return ~(self.upper < self.lower)
+
+    @property
+    def sure_labels(self) -> Array:
+        """The labels, with −1 for the doubtful."""
+        return jnp.where(self.doubtful, -1, self.labels)
 
 
 class Screen(Record):
@@ -92,22 +96,14 @@ class Screen(Record):
         columns = list(x.T)  # so short a product costs less than storing it does
         return lambda j: reduce(lax.add, map(operator.mul, entry(self.slopes, j), columns))
 
-    def nearest(self, x: Array, norms: Array) -> Bounds:
-        """`bounds`, with the doubtful rows and a few after each labelled from plain differences."""
-        bounds, tile = self.bounds(x, norms), len(x)
-        width = min(tile, 32, 2**13 // self.centroids.size + 1) if on_cpu() else tile
-        lanes = jnp.arange(tile, dtype=jnp.int32)
+    def settle(self, labels: Array, rows_at: Callable[[Array], Array]) -> Array:
+        """`labels`, with each −1 decided from plain differences."""
+        n = len(labels)
+        width = doubts_at_once(n, self.centroids.size)
 
-        def next_doubtful(start: Array | int) -> Array:
-            return jnp.where(bounds.doubtful & (lanes >= start), lanes, tile).min()
+        def settle_some(labels: Array) -> Array:  # the first doubtful row of each stripe
+            doubtful = jnp.where(labels < 0, jnp.arange(n, dtype=jnp.int32), n)
+            rows = jnp.pad(doubtful, (0, -n % width), constant_values=n).reshape(-1, width).min(0)
+            return put(labels, rows, assign(rows_at(rows), self.centroids, self.active))
 
-        def settle_from(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-            start, labels = carry
-            rows = lax.dynamic_slice_in_dim(x, start, width)
-            squared = squared_norm(rows[:, None] - self.centroids)
-            exact = lax.argmin(jnp.where(self.active, squared, jnp.inf), 1, jnp.int32)
-            labels = lax.dynamic_update_slice_in_dim(labels, exact, start, 0)
-            return next_doubtful(start + width), labels
-
-        start = next_doubtful(0), bounds.labels
-        return bounds.replace(labels=lax.while_loop(lambda c: c[0] < tile, settle_from, start)[1])
+        return lax.while_loop(lambda labels: labels.min() < 0, settle_some, labels)

@@ -1,80 +1,118 @@
 """Escaping Lloyd's local optima by moving centroids from where they help least to where most.
 
-A breath (after Fritzke 2020) adds centroids where the error is high, lets them take their rows,
-merges as many of the pairs that are cheapest to merge, and runs Lloyd. It is kept if it gains.
+A cycle of breathing k-means (after Fritzke 2020) adds centroids where the error is high, lets them
+take their rows, merges as many of the cheapest pairs, and runs Lloyd. It is kept if it gains.
 """
 
-from typing import Any
-
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
+from unsup_jax.core.algorithm import Algorithm, Info
+from unsup_jax.core.driver import Run, run
 from unsup_jax.core.keys import fork
 from unsup_jax.core.record import Record
-from unsup_jax.kmeans.lloyd import Clustering, Limits, choose, lloyd
-from unsup_jax.kmeans.points import Points, squared_distances, squared_norm
-from unsup_jax.kmeans.seeding import waits
-from unsup_jax.kmeans.tiles import column_min
+from unsup_jax.kmeans.formulas import squared_norm, unit
+from unsup_jax.kmeans.lloyd import Lloyd, State, done
+from unsup_jax.kmeans.seeding import exponentials, top_up
+from unsup_jax.kmeans.table import Table
+from unsup_jax.kmeans.tiles import column_min, squared_distances
 
-PATIENCE = 12  # breaths that may fail, for each unit of effort; down to half with few clusters
-SHALLOWER = 0.85  # each failure shortens the next breath by this, until a new unit starts afresh
-WORTHWHILE = 2e-4  # a breath that gains a smaller share of the inertia has failed
+ENDLESS = 2**30  # steps, for a run that `done` ends
+PATIENCE = 12  # cycles that may fail, for each unit of effort; down to half with few clusters
+DEPTH = 12  # centroids that a cycle adds at first, or a tenth of k if that is more
+SHALLOWER = 0.85  # each failure lessens the depth by this, until a new unit starts afresh
+WORTHWHILE = 2e-4  # a cycle that gains a smaller share of the inertia has failed
 ROUGH_TOL = 3e-5  # enough to compare optima; the winner is then run to the caller's tol
 
 
-def deepest_breath(k: Any, xp: Any = np) -> Any:
-    """The most centroids that one breath adds, and so the spare slots that a search needs."""
-    return xp.minimum(k, xp.maximum(12, k // 10))
+class Clustering(Record):
+    centroids: Array  # (slots, d)
+    masses: Array  # (slots,) each cluster's weight; 0 for a slot that is not in use
+    labels: list[Array]  # of each shard
+    distortion: Array
+    steps: Array
+    converged: Array
+
+    @classmethod
+    def of(cls, state: State, distortion: Array) -> "Clustering":
+        labels = [each.labels for each in state.assignments]
+        return cls(state.centroids, state.masses, labels, distortion, state.steps, state.converged)
+
+    @property
+    def active(self) -> Array:
+        return self.masses > 0
 
 
-class _Search(Record):
+class Progress(Record):
     best: Clustering
     start: Clustering  # where the next run of Lloyd begins
-    size: Array  # and how many clusters it has
-    runs: Array
+    size: Array  # and how many clusters it is brought up to
+    turns: Array
     failures: Array
     last: Array  # whether the next run is the final one
-    done: Array
 
 
-def search(
-    key: Array, points: Points, start: Clustering, k: Array, limits: Limits, effort: Array
-) -> Clustering:
-    """The best k clusters found from `start`.
+class Search(Record):
+    """The first step is the plain fit, each later one half a cycle, and the last the final polish.
 
-    The first turn of the loop is the plain fit, each later one half a breath, and the last the
-    final polish. That way Lloyd is compiled only once.
+    That way Lloyd is compiled only once.
     """
 
-    patience = effort * jnp.clip(k, PATIENCE // 2, PATIENCE)
+    lloyd: Lloyd
+    k: Array
+    effort: Array
 
-    def turn(state: _Search) -> _Search:
-        turn_key, inhaling = fork(key, state.runs), state.size > k
-        rough = limits.replace(
-            tol=jnp.where(state.last, limits.tol, jnp.maximum(limits.tol, ROUGH_TOL)),
-            # Left to settle, the added centroids would mostly be merged straight back.
-            max_steps=jnp.where(inhaling, state.runs // 2 % 3, limits.max_steps),
+    def begin(self, table: Table, centroids: Array, active: Array) -> Progress:
+        """From the active centroids, if any, with spare slots for those that a cycle adds."""
+        spare = min(len(active), max(DEPTH, len(active) // 10))
+        centroids, active = jnp.pad(centroids, ((0, spare), (0, 0))), jnp.pad(active, (0, spare))
+        unknown = jnp.array(jnp.inf, centroids.dtype)
+        start = Clustering.of(State.unassigned(table, centroids, active), unknown)
+        return Progress(start, start, self.k, jnp.int32(0), jnp.int32(0), jnp.bool(False))
+
+    def step(self, key: Array, state: Progress, table: Table) -> tuple[Progress, Info]:
+        k, start, grown = self.k, state.start, state.size > self.k
+        seeds = top_up(
+            fork(key, 0), table, start.centroids, start.active, *start.labels, state.size
         )
-        found = lloyd(fork(turn_key, 0), points, state.start, state.size, rough)
+        rough = self.lloyd.replace(
+            tol=jnp.where(state.last, self.lloyd.tol, jnp.maximum(self.lloyd.tol, ROUGH_TOL)),
+            # Left to settle, the added centroids would mostly be merged straight back.
+            max_steps=jnp.where(grown, state.turns // 2 % 3, self.lloyd.max_steps),
+        )
+        found = converge(rough, State.unassigned(table, *seeds), table)
 
-        gained = found.inertia < state.best.inertia
-        best = choose(~inhaling & gained | state.last | (state.runs == 0), found, state.best)
-        worthwhile = found.inertia < (1 - WORTHWHILE) * state.best.inertia
-        failures = state.failures + (~inhaling & ~worthwhile)
-        last = ~inhaling & ((failures >= patience) | ~(best.inertia > 0))
+        gained = found.distortion < state.best.distortion
+        best = _choose(~grown & gained | state.last | (state.turns == 0), found, state.best)
+        worthwhile = found.distortion < (1 - WORTHWHILE) * state.best.distortion
+        failures = state.failures + (~grown & ~worthwhile)
+        patience = self.effort * jnp.clip(k, PATIENCE // 2, PATIENCE)
+        last = ~grown & ((failures >= patience) | ~(best.distortion > 0))
 
-        depth = jnp.ceil(deepest_breath(k, jnp) * SHALLOWER ** (failures % PATIENCE))
-        size = jnp.where(inhaling | last, k, k + depth.astype(k.dtype))
+        deepest = jnp.minimum(k, jnp.maximum(DEPTH, k // 10))
+        depth = jnp.ceil(deepest * SHALLOWER ** (failures % PATIENCE))
+        size = jnp.where(grown | last, k, k + depth.astype(k.dtype))
         # A long search that only ever makes the cheapest merges keeps finding the same optimum.
         daring = jnp.where((failures > PATIENCE) & (failures % 2 == 1), jnp.minimum(1, 6 / k), 0)
-        handicaps = waits(fork(turn_key, 1), len(found.centroids)) ** daring
-        start = _merge_down(choose(inhaling, found, best), k, handicaps)
-        return _Search(best, start, size, state.runs + 1, failures, last, state.last)
+        handicaps = exponentials(fork(key, 1), len(found.centroids)) ** daring
+        start = _merge_down(_choose(grown, found, best), k, handicaps)
+        if self.lloyd.metric == "cosine":
+            start = start.replace(centroids=jnp.nan_to_num(unit(start.centroids)))
+        info = {"loss": best.distortion, "done": state.last}
+        return Progress(best, start, size, state.turns + 1, failures, last), info
 
-    zero, no = jnp.int32(0), jnp.bool(False)
-    first = _Search(start, start, k, zero, zero, no, no)
-    return lax.while_loop(lambda state: ~state.done, turn, first).best
+    def result(self, state: Progress, table: Table) -> Clustering:
+        return state.best
+
+
+def converge(lloyd: Lloyd, state: State, table: Table) -> Clustering:
+    algorithm, start = Algorithm.of(lloyd), Run.at(None, state)
+    found = run(algorithm, None, table, steps=ENDLESS, until=done, start=start, history=False)
+    return Clustering.of(found.state, found.loss)
+
+
+def _choose(condition: Array, yes: Clustering, no: Clustering) -> Clustering:
+    return lax.cond(condition, lambda: yes, lambda: no)
 
 
 def _merge_down(clustering: Clustering, k: Array, handicaps: Array) -> Clustering:

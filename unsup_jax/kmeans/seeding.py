@@ -6,31 +6,37 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from unsup_jax.core.keys import fork, random_bits
-from unsup_jax.kmeans.points import Points, squared_errors, squared_norm
+from unsup_jax.kmeans.points import Points
 from unsup_jax.kmeans.screen import Screen
+from unsup_jax.kmeans.table import Table
 
 
-def random_rows(key: Array, x: Array, k: int, weights: Array | None = None) -> Array:
+def random_rows(key: Array, table: Table, k: int) -> Array:
     """k different rows, drawn in proportion to their weights."""
-    times = waits(key, len(x))
-    return x[lax.top_k(-times if weights is None else -times / weights, k)[1]]
+    points = table.points
+    return points.rows(lax.top_k(points.weigh(1 / exponentials(key, len(points.norms))), k)[1])
 
 
 def plus_plus(key: Array, x: Array, k: int, weights: Array | None = None) -> Array:
     """k rows by greedy k-means++."""
-    unused = jnp.zeros((k, x.shape[1]), x.dtype), jnp.zeros(k, bool), jnp.zeros(len(x), jnp.int32)
-    return top_up(key, Points.of(x, weights), *unused, k)[0]
+    table = Table.of(*Points.of(x, weights, "euclidean"))
+    return top_up(key, table, jnp.zeros((k, x.shape[1]), x.dtype), jnp.zeros(k, bool), None, k)[0]
 
 
 def top_up(
-    key: Array, points: Points, centroids: Array, active: Array, labels: Array, size: Array | int
+    key: Array,
+    table: Table,
+    centroids: Array,
+    active: Array,
+    labels: Array | None,
+    size: Array | int,
 ) -> tuple[Array, Array]:
     """Fill unused slots until `size` are active, or until every row has a centroid on it.
 
     Each time, a few rows are drawn in proportion to their error and the one that lowers the total
-    most is kept. That seeds a fit, relocates an empty cluster, and grows a fit during the search.
+    most is kept. That seeds a fit, and grows one during the search.
     """
-    trials = 2 + int(math.log(len(centroids)))
+    points, trials = table.points, 2 + int(math.log(len(centroids)))
 
     def lacking(carry: tuple[Array, Array, Array, Array]) -> Array:
         _, _, count, errors = carry
@@ -38,17 +44,19 @@ def top_up(
 
     def add_one(carry: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
         centroids, active, count, errors = carry
-        candidates = points.x[_draw(fork(key, count), errors, trials)]
-        squared = Screen.of(candidates, points.centre).squared(points.x, points.norms)
+        candidates = points.rows(_draw(fork(key, count), errors, trials))
+        squared = points.screened(Screen.of(candidates, table.centre))
         totals = jnp.minimum(errors, points.weigh(squared)).sum(1)
         chosen = candidates[jnp.where(count > 0, totals.argmin(), 0)]
-        to_chosen = points.weigh(squared_norm(points.x - chosen))
+        to_chosen = points.weigh(points.squared_from(chosen))
         errors = jnp.where(count > 0, jnp.minimum(errors, to_chosen), to_chosen)
         slot = active.argmin()
         return centroids.at[slot].set(chosen), active.at[slot].set(True), count + 1, errors
 
-    count = active.sum()
-    errors = points.weigh(jnp.where(count > 0, squared_errors(points.x, centroids, labels), 1))
+    count, errors = active.sum(), points.weigh(jnp.ones_like(points.norms))
+    if labels is not None:
+        needed = (count > 0) & (count < size)
+        errors = lax.cond(needed, lambda: points.errors(centroids, labels), lambda: errors)
     return lax.while_loop(lacking, add_one, (centroids, active, count, errors))[:2]
 
 
@@ -56,27 +64,31 @@ def _draw(key: Array, chances: Array, count: int) -> Array:
     """`count` indices in proportion to `chances`: a block, then a place in it, with no cumsum."""
     side = math.isqrt(len(chances) - 1) + 1
     blocks = jnp.pad(chances, (0, side * side - len(chances))).reshape(side, side)
-    races = waits(key, 2, count, side)
+    races = exponentials(key, 2, count, side)
     block = (blocks.sum(1) / races[0]).argmax(1)
     return block * side + (blocks[block] / races[1]).argmax(1)
 
 
-def representatives(key: Array, points: Points, size: int) -> Points:
-    """About `size` weighted rows whose inertia estimates the whole's, for any centroids.
+def coreset(key: Array, table: Table, stride: int) -> Table:
+    """A weighted row for each run of `stride`, whose inertia estimates the whole's.
 
-    One row stands for each run of neighbours. Rows far from the centre are likelier to be picked,
-    so that small distant clusters survive (Bachem et al. 2018).
+    Rows far from the centre are likelier to be picked, so that small distant clusters survive
+    (Bachem et al. 2018). Sparse rows are picked by the tile.
     """
-    run = len(points.x) // size
-    if run < 2:
-        return points
+    points = table.points
+    if stride < 2:
+        return table.replace(parts=())
+    if not isinstance(points, Points):
+        offset = (random_bits(key, ()) % stride).astype(jnp.int32)
+        return table.replace(points=points.thinned(stride, offset), parts=())
     leverage = 1 + points.norms / jnp.maximum(points.norms.mean(), 1e-30)
-    chances = jnp.pad(points.weigh(leverage), (0, -len(leverage) % run)).reshape(-1, run)
-    rows = run * jnp.arange(len(chances)) + (chances / waits(key, *chances.shape)).argmax(1)
-    weights = chances.sum(1) / leverage[rows]
-    return points.replace(x=points.x[rows], weights=weights, norms=points.norms[rows])
+    chances = jnp.pad(points.weigh(leverage), (0, -len(leverage) % stride)).reshape(-1, stride)
+    picks = (chances / exponentials(key, *chances.shape)).argmax(1)
+    rows = stride * jnp.arange(len(chances)) + picks
+    sample = points.take(rows).replace(weights=chances.sum(1) / leverage[rows])
+    return table.replace(points=sample, parts=())
 
 
-def waits(key: Array, *shape: int) -> Array:
-    """Exponential draws. The largest of chance / wait is a draw in proportion to the chances."""
+def exponentials(key: Array, *shape: int) -> Array:
+    """The largest of chance / exponential is a draw in proportion to the chances."""
     return -jnp.log(((random_bits(key, shape) >> 9).astype(jnp.float32) + 0.5) / 2**23)

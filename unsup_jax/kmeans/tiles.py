@@ -1,4 +1,4 @@
-"""Visiting rows a tile at a time, so that memory never grows as rows × k."""
+"""Schedule: the size of a tile of rows, and the loops that vectorise on a CPU."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -8,12 +8,54 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from unsup_jax import parallel
+from unsup_jax.kmeans.formulas import squared_norm
 from unsup_jax.parallel import on_cpu
 
 Carry = TypeVar("Carry")
-Result = TypeVar("Result")
 WORD = 32
 UNROLL = 8
+
+stage = parallel.jit_for_threads
+
+
+def skips_rows() -> bool:
+    """Whether to list and gather the rows that need work. An accelerator is faster doing all."""
+    return on_cpu()
+
+
+def rows_at_once(numbers_each: int) -> int:
+    """Rows whose numbers stay in a CPU's cache, or fill an accelerator."""
+    return max((2**15 if on_cpu() else 2**29) // numbers_each, 64)
+
+
+def doubts_at_once(n: int, numbers_each: int) -> int:
+    """How many of n rows to settle from plain differences in one turn."""
+    return min(n, 2**11 // numbers_each + 1 if on_cpu() else n // 128 + 1)
+
+
+def squared_lengths(rows: Array) -> Array:
+    """`squared_norm`. A CPU's sum along rows runs scalar, and a product with ones does not."""
+    if not on_cpu() or rows.shape[1] <= 4:
+        return squared_norm(rows)
+    return jnp.dot(rows * rows, jnp.ones_like(rows[0]), precision=lax.Precision.HIGHEST)
+
+
+def squared_distances(x: Array, centroids: Array) -> Array:
+    """(rows, k) squared distances, from plain differences."""
+    if not on_cpu():
+        return squared_norm(x[:, None] - centroids)
+
+    def in_tile(x: Array) -> Array:  # a column at a time, since a sum along rows runs scalar
+        columns, targets = x.T, centroids.T
+
+        def add(j: Array, total: Array) -> Array:
+            return total + (entry(columns, j)[:, None] - entry(targets, j)) ** 2
+
+        zeros = jnp.zeros((len(x), len(centroids)), jnp.result_type(x, centroids, 0.0))
+        return lax.fori_loop(0, len(columns), add, zeros, unroll=4)
+
+    return parallel.map_chunks(in_tile, rows_at_once(len(centroids)), x)
 
 
 def tile_size(n: int, k: int, unsplit: bool = False) -> int:
@@ -23,7 +65,7 @@ def tile_size(n: int, k: int, unsplit: bool = False) -> int:
     `unsplit` says that the program is compiled with that turned off.
     """
     if not on_cpu():
-        return min(n, max(1024, 2**24 // k))
+        return min(n, rows_at_once(k))
     # Odd multiples of 64: at a power of two, the k rows of distances would share cache lines.
     if n < 4096:
         return min(n, 192)
@@ -50,9 +92,9 @@ def put(array: Array, rows: Array, values: Array) -> Array:
 def two_least(values: Callable[[Array], Array], count: int, top: Array) -> tuple[Array, Array]:
     """In each lane, the least and the next least of `top` and the distinct `values(0..count)`."""
     if not on_cpu():
-        matrix = jax.vmap(values)(jnp.arange(count))
-        least = jnp.minimum(matrix.min(0), top)
-        return least, jnp.where(matrix > least, matrix, top).min(0)
+        matrix, most = jax.vmap(values)(jnp.arange(count)), np.iinfo(top.dtype).max
+        pairs = jnp.minimum(matrix, top), jnp.broadcast_to(top, matrix.shape)
+        return lax.reduce(pairs, (top.dtype.type(most),) * 2, _merge_least, [0])
 
     def meet(j: Array, found: tuple[Array, Array]) -> tuple[Array, Array]:
         new = jnp.where(j < count, values(j), top)
@@ -64,6 +106,10 @@ def two_least(values: Callable[[Array], Array], count: int, top: Array) -> tuple
     return lax.fori_loop(0, turns * unroll, meet, (top, top), unroll=unroll)
 
 
+def _merge_least(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
+    return lax.min(a[0], b[0]), lax.min(lax.max(a[0], b[0]), lax.min(a[1], b[1]))
+
+
 def column_min(matrix: Array) -> Array:
     """`matrix.min(0)` by windows. A plain reduction is fused into a loop that runs scalar."""
     floating = jnp.issubdtype(matrix.dtype, jnp.floating)
@@ -72,22 +118,6 @@ def column_min(matrix: Array) -> Array:
     stride = max(1, len(matrix) // windows)
     height = max(1, len(matrix) - stride * (windows - 1))
     return lax.reduce_window(matrix, top, lax.min, (height, 1), (stride, 1), "VALID").min(0)
-
-
-def map_tiles(function: Callable[..., Result], tile: int, *arrays: Array) -> Result:
-    """`function(*arrays)`, whose results have an entry for each row, `tile` rows at a time."""
-    if len(arrays[0]) <= tile:
-        return function(*arrays)
-
-    def fill(i: Array, results: Result) -> Result:  # the last tile slides back to fit
-        def store(whole: Array, part: Array) -> Array:
-            return lax.dynamic_update_slice_in_dim(whole, part, i * tile, 0)
-
-        tiles = (lax.dynamic_slice_in_dim(array, i * tile, tile) for array in arrays)
-        return jax.tree.map(store, results, function(*tiles))
-
-    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, *arrays))
-    return lax.fori_loop(0, -(-len(arrays[0]) // tile), fill, blank)
 
 
 def fold_selected(
@@ -106,11 +136,9 @@ def list_selected(selected: Array, spare: int = 0) -> tuple[Array, Array]:
     """The indices of the true entries, then at least `spare` times n, and their count.
 
     `nonzero` takes ten times as long on a CPU, about as long as the distances it would save.
-    There the mask is packed into words, and each word writes its indices in one vector store.
+    So the mask is packed into words, and each word writes its indices in one vector store.
     """
     n = len(selected)
-    if not on_cpu():
-        return jnp.flatnonzero(selected, size=n + spare, fill_value=n), selected.sum()
     mask = jnp.pad(selected, (0, -n % WORD)).reshape(-1, WORD)
     lanes = jnp.arange(WORD, dtype=jnp.uint32)
     words = (mask.astype(jnp.uint32) << lanes).sum(1, dtype=jnp.uint32)

@@ -1,48 +1,56 @@
-"""The update step without a pass over the rows that stayed in their cluster."""
+"""The update step's sums, without a pass over the rows that stayed in their cluster."""
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from unsup_jax.core.record import Record
-from unsup_jax.kmeans.points import Points, add_by_cluster, cluster_sums
+from unsup_jax.kmeans.formulas import add_by_cluster
+from unsup_jax.kmeans.points import Points
 from unsup_jax.kmeans.tiles import fold_selected, take
-
-LARGE_TABLE = 2**20  # numbers; a smaller one is in cache, and is quicker to add up afresh
 
 
 class Totals(Record):
-    sums: Array  # (slots, d) each cluster's weighted rows
-    masses: Array  # (slots,) and its weight
-    peaks: Array  # (slots,) the most that it has weighed since its sum was taken afresh
+    columns: Array  # (slots, d + 2) each cluster's weighted rows, its weight, and its rows' lengths
+    peaks: Array  # (slots, 2) the most that the last two have been since they were taken afresh
 
     @classmethod
-    def unknown(cls, sums_like: Array, masses: Array) -> "Totals":
-        return cls(jnp.zeros_like(sums_like), masses, jnp.full_like(masses, jnp.inf))
+    def unknown(cls, centroids: Array) -> "Totals":
+        columns = jnp.pad(jnp.zeros_like(centroids), ((0, 0), (0, 2)))
+        return cls(columns, jnp.full_like(columns[:, -2:], jnp.inf))
+
+    @property
+    def sums(self) -> Array:
+        return self.columns[:, :-2]
+
+    @property
+    def masses(self) -> Array:
+        return self.columns[:, -2]
 
 
-def retotal(points: Points, totals: Totals, before: Array, after: Array) -> Totals:
-    """The totals for the labels `after`, given those for the labels `before`."""
-    n, slots = len(after), len(totals.masses)
+def retotal(points: Points, totals: Totals, before: Array, after: Array, moves: Array) -> Totals:
+    """The totals for the labels `after`, given those for `before`. They differ in `moves` rows."""
+    n, slots = len(after), len(totals.peaks)
+
+    def sizes(points: Points) -> Array:
+        weights = points.weigh(jnp.ones_like(points.norms))
+        return jnp.stack([weights, weights * jnp.sqrt(points.norms)], 1)
 
     def afresh() -> Totals:
-        sums, masses = cluster_sums(points.x, after, slots, points.weights)
-        return Totals(sums, masses, masses)
+        peaks = add_by_cluster(sizes(points), after, slots)
+        return Totals(jnp.hstack([points.sums(after, slots), peaks]), peaks)
 
-    if points.x.size < LARGE_TABLE:
-        return afresh()
+    def transfer(rows: Array, columns: Array) -> Array:
+        tile = points.take(rows)
+        size = jnp.where(rows[:, None] < n, sizes(tile), 0)
+        moving = jnp.hstack([size[:, :1] * tile.values, size])
+        joined, left = (add_by_cluster(moving, take(each, rows), slots) for each in (after, before))
+        return columns + (joined - left)
 
-    weights = points.weigh(jnp.ones_like(points.norms))
-    masses, moved = add_by_cluster(weights, after, slots), before != after
-
-    def transfer(rows: Array, sums: Array) -> Array:
-        x = jnp.where(rows < n, take(weights, rows), 0)[:, None] * take(points.x, rows)
-        joined, left = (add_by_cluster(x, take(labels, rows), slots) for labels in (after, before))
-        return sums + (joined - left)
-
-    def adjusted() -> Totals:
-        sums = fold_selected(transfer, totals.sums, moved, points.tile_size(slots))
-        return Totals(sums, masses, jnp.maximum(totals.peaks, masses))
-
+    few = (moves <= n // 8) & jnp.isfinite(totals.peaks[0, 0])
+    columns = fold_selected(
+        transfer, totals.columns, few & (before != after), points.tile_size(slots)
+    )
+    peaks = jnp.maximum(totals.peaks, columns[:, -2:])
     # A sum keeps the rounding error of the largest that it has been, which would swamp a remnant.
-    shrunk = (masses < totals.peaks / 8).any()
-    return lax.cond(shrunk | (moved.sum() > n // 8), afresh, adjusted)
+    sound = few & (columns[:, -2:] >= peaks / 8).all()
+    return lax.cond(sound, lambda: Totals(columns, peaks), afresh)

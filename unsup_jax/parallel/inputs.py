@@ -32,7 +32,7 @@ def as_numbers(values: Any, name: str) -> Any:
     try:
         array = np.asarray(values)
         if array.dtype.kind not in "biufc":
-            array = array.astype(np.float64)
+            array = array.astype(np.float32 if array.dtype == jax.dtypes.bfloat16 else np.float64)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be a dense array of numbers: {error}") from None
     if array.dtype.kind == "c":

@@ -38,6 +38,7 @@ class Rows:
     scale: Any = 1.0
     widen: bool = True  # whether, with x64 on, a float32 source gives float64 blocks
     gaps: bool = False  # whether NaN stands for a missing value, and so is no fault
+    checked: bool = True  # whether a first pass refuses NaN and infinity
     window: range | None = None  # the rows of the source that are in use, if not all
     counts: tuple[int, ...] = ()  # how many rows each process holds, if they are shared
     _staged: dict[Any, Any] = dataclasses.field(default_factory=dict, init=False, repr=False)
@@ -115,7 +116,7 @@ class Rows:
                 sums = parts if sums is None else jax.tree.map(np.add, sums, parts)
             return sums
 
-        with self._together():
+        with self.together():
             lanes = [self._starts[lane::LANES] for lane in range(min(LANES, len(self._starts)))]
             sums = jax.tree.map(lambda *parts: sum(parts), *map_threads(add_up, lanes))
         return self.total(sums)
@@ -131,7 +132,7 @@ class Rows:
             for result, part in zip(*map(jax.tree.leaves, (results, parts)), strict=True):
                 result[start : start + len(part)] = part[: len(result) - start]
 
-        with self._together():
+        with self.together():
             first, count = of_block(0), len(self.own)
             results = jax.tree.map(lambda a: np.empty((count, *a.shape[1:]), a.dtype), first)
             store(0, first)
@@ -155,7 +156,7 @@ class Rows:
 
     def require_finite(self) -> None:
         """Read every row once, which refuses NaN and infinity by their place in the source."""
-        self.sum(_count)
+        self.replace(checked=True).sum(_count)
 
     def gather(self, tree: Any) -> list[Any]:
         """The `tree` of each process that holds some of these rows."""
@@ -192,7 +193,8 @@ class Rows:
             return 16 * numbers <= device_memory()
         return numbers <= SMALL_FILE_NUMBERS
 
-    def _together(self) -> Any:
+    def together(self) -> Any:
+        """A context whose errors reach the other processes that hold some of these rows."""
         return processes.failing_together() if self.counts else nullcontext()
 
     def _take_by_block(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -204,7 +206,7 @@ class Rows:
             low, high = np.searchsorted(own, [start, start + self._starts.step])
             return self._read(start)[own[low:high] - start]
 
-        with self._together():
+        with self.together():
             wanted = np.unique(own // self._starts.step) * self._starts.step
             x = np.concatenate(map_threads(pick, wanted.tolist() or [0]))
             weights = self.own_weights[own]
@@ -231,7 +233,7 @@ class Rows:
             scratch = Scratch()
         raw = self._read(start)
         block = self._prepared(raw, scratch)
-        if not seen:
+        if self.checked and not seen:
             _require(self._allows(block[: len(raw)]), raw, self._window[start])
         weights = scratch.empty("weights", block.shape[:1], block.dtype)
         weights[: len(raw)], weights[len(raw) :] = self.own_weights[start : start + len(raw)], 0

@@ -1,0 +1,159 @@
+"""Entry: laying the user's rows out as a `Table`: centred, narrowed, padded and cut into shards."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from unsup_jax import parallel
+from unsup_jax.kmeans.centring import float_type, origin_of, shifted
+from unsup_jax.kmeans.formulas import Metric
+from unsup_jax.kmeans.inputs import Matrix, is_half, is_on_host
+from unsup_jax.kmeans.points import CENTRE_ROWS, Points
+from unsup_jax.kmeans.sparse import Segments, SparsePoints
+from unsup_jax.kmeans.table import Table
+from unsup_jax.ratings import tiling
+
+# Small tables share a few shapes, since they run in milliseconds but compile in over a second.
+ROW_COUNTS = (256, 1024)
+FEW_COLUMNS = 8
+PIECE_NUMBERS = 2**17  # NumPy passes over these many several times, while they are in cache
+ALIGNED_ROWS = 32  # a shard of a multiple of these starts where a device can use it with no copy
+
+
+def lay_out(
+    x: Matrix, weights: Any, metric: Metric, *, shards: int = 1, pad: bool = False
+) -> Table:
+    """The table of `x`. Its norms are not finite where the input is faulty or too large."""
+    shape = x.shape
+    if parallel.is_sparse(x):
+        table = (
+            _sparse(x, weights, metric, shards)
+            if is_on_host(x)
+            else _sparse_traced(x, weights, metric)
+        )
+        return table.replace(shape=shape)
+    if pad and shape[0] <= ROW_COUNTS[-1]:
+        xp = np if isinstance(x, np.ndarray) else jnp
+        rows = min(count for count in ROW_COUNTS if count >= shape[0]) - shape[0]
+        x = xp.pad(
+            xp.pad(x, ((0, rows), (0, 0)), "edge"), ((0, 0), (0, max(FEW_COLUMNS - shape[1], 0)))
+        )
+        weights = np.ones(shape[0]) if weights is None else weights
+        weights = (np if isinstance(weights, np.ndarray) else jnp).pad(weights, (0, rows))
+    if isinstance(x, np.ndarray):
+        return _from_host(x, weights, metric, shards).replace(shape=shape)
+    return _from_device(x, weights, metric).replace(shape=shape)
+
+
+@partial(jax.jit, static_argnums=2)
+def _from_device(x: Array, weights: Array | None, metric: Metric) -> Table:
+    origin = None if metric == "cosine" or is_half(x) else origin_of(x)
+    x = x if is_half(x) else shifted(x, 0.0 if origin is None else origin)
+    weights = None if weights is None else weights.astype(float)
+    return Table.of(*Points.of(x, weights, metric)).replace(origin=origin)
+
+
+def _from_host(x: np.ndarray, weights: Any, metric: Metric, shards: int) -> Table:
+    """One copy of `x`, made on all cores. The whole and the shards are views of it."""
+    (n, d), dtype, half = x.shape, float_type(), is_half(x)
+    origin = None if metric == "cosine" or half else origin_of(x)
+    moved = origin is not None and origin.any()
+    each = n if shards == 1 else -(-n // (shards * ALIGNED_ROWS)) * ALIGNED_ROWS
+    # A CPU uses this memory as it is, and NumPy's huge pages make scattered rows quicker to read.
+    rows = parallel.aligned_empty((shards * each, d), x.dtype if half else dtype)
+    norms, scales = parallel.aligned_empty((2, -(-len(rows) // 16) * 16), dtype)[:, : len(rows)]
+    rows[n:], norms[n:], scales[n:] = 0, 0, 0
+
+    def converted(piece: np.ndarray) -> tuple[np.ndarray, Any]:
+        if metric == "euclidean":
+            return (piece - origin if moved else piece).astype(dtype, copy=False), 1
+        piece = piece.astype(np.result_type(piece.dtype, dtype), copy=False)
+        scale = np.einsum("nd,nd->n", piece, piece) ** -0.5
+        scale[scale == 0] = np.nan  # too long a row for this precision
+        return (piece * scale[:, None]).astype(dtype, copy=False), scale
+
+    def fill(start: int) -> None:
+        piece = slice(start, min(start + size, n))
+        with np.errstate(all="ignore"):
+            values, scales[piece] = converted(x[piece])
+            rows[piece] = x[piece] if half else values
+            offsets = values - centre
+            np.einsum("nd,nd->n", offsets, offsets, out=norms[piece])
+
+    with np.errstate(all="ignore"):
+        few, size = converted(x[:: n // CENTRE_ROWS + 1])[0], PIECE_NUMBERS // d + 1
+    centre = np.sort(few, 0)[len(few) // 2]
+    parallel.map_threads(fill, range(0, n, size))
+    norms[n:] = centre @ centre
+
+    def part(span: slice, weights: Any, padded: bool = False) -> Points:
+        scaled = scales[span] if half and metric == "cosine" else None
+        bits, unsplit = rows.view(np.uint16) if half else rows, not parallel.is_traced()
+        kind = rows.dtype if half else None
+        return Points(bits[span], weights, norms[span], scaled, kind, padded, unsplit)
+
+    weights, parts = None if weights is None else weights.astype(dtype), ()
+    if shards > 1:
+        filled = np.pad(np.ones(n, dtype) if weights is None else weights, (0, len(rows) - n))
+        spans = [slice(i * each, (i + 1) * each) for i in range(shards)]
+        parts = tuple(part(span, filled[span], weights is None) for span in spans)
+    weight = dtype.type(n) if weights is None else weights.sum()
+    return _placed(Table(part(slice(n), weights), centre, weight, origin, parts))
+
+
+def _sparse(x: Matrix, weights: Any, metric: Metric, shards: int) -> Table:
+    (n, d), dtype, counts = x.shape, float_type(), np.diff(x.indptr)
+    tiles = tiling.fill(tiling.pack(counts), np.arange(x.nnz, dtype=np.int32), counts)
+    spare = ((0, -len(tiles.rows) % shards), (0, 0))
+    order, owners = (
+        np.pad(tiles.rows, spare, constant_values=n).ravel(),
+        np.pad(tiles.owners, spare),
+    )
+    entries = np.pad(tiles.entries, (*spare, (0, 0)), constant_values=-1)
+
+    with np.errstate(all="ignore"):
+        values = x.data.astype(np.float64)
+        norms = np.bincount(np.arange(n).repeat(counts), values**2, n)
+        if metric == "cosine":
+            values, norms = values / np.sqrt(norms).repeat(counts), norms / norms
+        values, norms = (np.append(each, 0).astype(dtype) for each in (values, norms))
+    weights = np.ones(n, dtype) if weights is None else weights.astype(dtype)
+    weights = (np if isinstance(weights, np.ndarray) else jnp).pad(weights, (0, 1))
+    columns = np.append(x.indices, 0).astype(np.int32)
+    segments = Segments(columns.take(entries), values.take(entries), owners)
+    points = SparsePoints(segments, weights[order], norms[order], d)
+
+    places = np.empty(n + 1, np.int32)
+    places[order] = np.arange(len(order))
+    parts = tuple(
+        jax.tree.map(lambda leaf, i=i: np.split(leaf, shards)[i], points)
+        for i in range(shards if shards > 1 else 0)
+    )
+    return _placed(Table(points, np.zeros(d, dtype), weights.sum(), None, parts, places[:n]))
+
+
+def _sparse_traced(x: Matrix, weights: Any, metric: Metric) -> Table:
+    """A BCOO whose rows' lengths are unknown: one tile, with a segment for each entry."""
+    (n, d), x = x.shape, x.sum_duplicates(nse=x.nse)
+    (owners, columns), values = x.indices.T, x.data.astype(float)
+    values = jnp.where(owners < n, values, 0)
+    norms = jax.ops.segment_sum(values**2, owners, n)
+    if metric == "cosine":
+        values, norms = values / jnp.sqrt(norms)[owners], norms / norms
+    segments = Segments(
+        jnp.minimum(columns, d - 1)[None, :, None], values[None, :, None], owners[None]
+    )
+    weights = jnp.ones_like(norms) if weights is None else weights.astype(float)
+    return Table.of(SparsePoints(segments, weights, norms, d), jnp.zeros(d, float))
+
+
+def _placed(table: Table) -> Table:
+    """With the rows on the device. Under a trace they stay NumPy's, and so known to be exact."""
+    if parallel.is_traced():
+        return table
+    points, parts = jax.device_put((table.points, table.parts))
+    return table.replace(points=points, parts=parts)
