@@ -16,7 +16,7 @@ from unsup_jax.anomaly.options import Options
 from unsup_jax.core.keys import fork
 from unsup_jax.core.precision import in_default_float, in_float64
 from unsup_jax.core.record import Record
-from unsup_jax.kmeans.points import squared_norm
+from unsup_jax.kmeans.formulas import squared_norm
 from unsup_jax.kmeans.screen import Screen
 from unsup_jax.kmeans.seeding import plus_plus
 from unsup_jax.parallel import Progress, jit_for_threads

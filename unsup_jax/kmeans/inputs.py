@@ -16,7 +16,7 @@ Matrix = Any
 
 
 def as_data(x: Any) -> Matrix:
-    """`x` with its shape checked. Sparse rows, 16-bit floats and an accelerator's arrays stay so."""
+    """`x` with its shape checked. Sparse, 16-bit and an accelerator's arrays stay as they are."""
     if parallel.is_sparse(x):
         return _as_sparse(x)
     stays = isinstance(x, Array) and not parallel.on_cpu()

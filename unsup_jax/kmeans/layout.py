@@ -66,7 +66,7 @@ def _from_host(x: np.ndarray, weights: Any, metric: Metric, shards: int) -> Tabl
     # A CPU uses this memory as it is, and NumPy's huge pages make scattered rows quicker to read.
     rows = parallel.aligned_empty((shards * each, d), x.dtype if half else dtype)
     norms, scales = parallel.aligned_empty((2, -(-len(rows) // 16) * 16), dtype)[:, : len(rows)]
-    rows[n:], norms[n:], scales[n:] = 0, 0, 0
+    rows[n:], scales[n:] = 0, 0
 
     def converted(piece: np.ndarray) -> tuple[np.ndarray, Any]:
         if metric == "euclidean":
@@ -88,7 +88,7 @@ def _from_host(x: np.ndarray, weights: Any, metric: Metric, shards: int) -> Tabl
         few, size = converted(x[:: n // CENTRE_ROWS + 1])[0], PIECE_NUMBERS // d + 1
     centre = np.sort(few, 0)[len(few) // 2]
     parallel.map_threads(fill, range(0, n, size))
-    norms[n:] = centre @ centre
+    norms[n:] = np.einsum("d,d", centre, centre)
 
     def part(span: slice, weights: Any, padded: bool = False) -> Points:
         scaled = scales[span] if half and metric == "cosine" else None

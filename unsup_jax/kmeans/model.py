@@ -1,8 +1,8 @@
 """Entry: what a fit returns."""
 
-import jax
 import numpy as np
 from jax import Array
+from jax.core import Tracer
 
 from unsup_jax.core.record import Record, static
 from unsup_jax.kmeans.formulas import Metric
@@ -26,7 +26,8 @@ class Model(Record, saved_as="kmeans.Model"):
     def __post_init__(self) -> None:
         """A model that leaves a trace gets its digits back."""
         parts = self.centroids, self.residuals
-        if all(isinstance(a, Array) and not isinstance(a, jax.core.Tracer) for a in parts):
+        concrete = (isinstance(a, Array | np.ndarray) and not isinstance(a, Tracer) for a in parts)
+        if all(concrete) and self.centroids.dtype == np.float32:
             object.__setattr__(self, "centroids", np.add(*map(np.asarray, parts), dtype=np.float64))
             object.__setattr__(self, "residuals", np.zeros(self.centroids.shape, np.float32))
 

@@ -34,7 +34,7 @@ class Segments(Record):
 
     def times(self, table: Array, height: int) -> Array:
         """(tiles, height, k) the product with a (d, k) matrix."""
-        tiles, segments, width = self.values.shape
+        tiles, _, width = self.values.shape
         run = min(width, UNROLL)  # these many gathers fuse into one vector loop
         columns, values = self.columns.reshape(-1, run), self.values.reshape(-1, run)
         terms = (values[:, j, None] * take(table, columns[:, j]) for j in range(run))

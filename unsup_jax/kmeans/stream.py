@@ -50,7 +50,7 @@ class Stream(Record):
         return [last.inertia]
 
     def relocate(self, last: Pass, centroids: Array, empty: Array) -> Any:
-        """`centroids`, with the empty ones on distinct rows of those that add most to the inertia."""
+        """`centroids`, with the empty ones on distinct rows that add most to the inertia."""
         rows, centroids, (slots,) = self.rows, np.array(centroids), np.nonzero(np.asarray(empty))
         errors = rows.map(_errors, centroids, metric=self.metric)
         bar = np.partition(errors, place := max(len(errors) - len(slots), 0))[place]
