@@ -147,7 +147,7 @@ def test_a_checkpoint_or_a_bare_state_goes_on_to_the_same_end(algorithm):
 
 
 def test_a_run_nests_in_a_step_with_a_traced_count_and_no_key():
-    halving = uj.Algorithm(lambda *_: 1.0, lambda _, x, __: (x / 2, {"loss": x}), result)
+    halving = uj.Algorithm(lambda *_: 1, lambda _, x, __: (x / 2, {"loss": x}), result)
 
     def outer(_, x, count):
         inner = uj.run(halving, None, None, steps=count, start=uj.Run.at(None, x), history=False)

@@ -57,14 +57,16 @@ def begin(job: Job, key: Array | None, number: Any) -> Trial:
 
 def from_state(job: Job, key: Array | None, state: Any, steps: Any) -> Trial:
     """A trial with the types that it will have after a step."""
-    later, info = _step.eval_shape(job.algorithm, key, state, job.data)
+    later = _step.eval_shape(job.algorithm, key, state, job.data)[0]
     if jax.tree.structure(later) != jax.tree.structure(state):
         raise ValueError(
             f"step must return a state like init's, {jax.tree.structure(state)}, "
             f"but returns {jax.tree.structure(later)}"
         )
+    state = jax.tree.map(_as, state, later)
+    info = _step.eval_shape(job.algorithm, key, state, job.data)[1]
     blank = jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), info)
-    return Trial(key, jax.tree.map(_as, state, later), steps, blank, np.False_, None)
+    return Trial(key, state, steps, blank, np.False_, None)
 
 
 def advance(job: Job, trial: Trial, count: Any) -> tuple[Trial, Log]:

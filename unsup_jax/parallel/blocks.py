@@ -14,6 +14,7 @@ ALIGNMENT = 64  # bytes; a CPU device uses an array that starts on such a bounda
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """`np.empty`, in memory that a CPU device can use with no copy."""
     size = math.prod(shape) * dtype.itemsize
     memory = np.empty(size + ALIGNMENT, np.uint8)
     return memory[-memory.ctypes.data % ALIGNMENT :][:size].view(dtype).reshape(shape)
