@@ -103,6 +103,24 @@ def test_the_summary_shows_the_columns_that_separate_the_clusters(run):
     assert printed.splitlines()[-4].split()[:4] == ["cluster", "rows", "mean", "g"]
 
 
+def test_cosines_cluster_directions_whatever_the_lengths(run):
+    random = np.random.default_rng(0)
+    angles, lengths = GROUPS * 0.7 + random.normal(0, 0.02, 60), random.uniform(1, 50, (60, 1))
+    directions = np.c_[np.cos(angles), np.sin(angles)]
+    pl.DataFrame(directions * lengths, ["a", "b"]).write_csv("in.csv")
+    result = json.loads(run("cluster in.csv --k 3 --metric cosine --model m.uj --json").out)
+    sums = np.array([directions[group::3].sum(axis=0) for group in range(3)])
+    norms = np.linalg.norm(sums, axis=1, keepdims=True)
+    np.testing.assert_allclose(result["centroids"], sums / norms, atol=1e-5)
+    assert result["inertia"] == pytest.approx(60 - norms.sum(), rel=1e-2)
+
+    pl.DataFrame(directions, ["a", "b"]).write_csv("new.csv")
+    run("predict m.uj new.csv --out out.csv")
+    assert clusters_in("out.csv") == GROUPS.tolist()
+    Path("new.csv").write_text("a,b\n1,2\n0,0\n")
+    assert "row 2 is all zeros" in run("predict m.uj new.csv", status=1).err
+
+
 def test_a_weight_column_is_no_feature(run):
     TABLE.with_columns(w=2.0).write_csv("in.csv")
     weighted = json.loads(run("cluster in.csv --k 3 --weights w --json").out)

@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Parameter
 from cyclopts.validators import Number
@@ -57,6 +57,9 @@ def cluster(
     standardize: Annotated[
         bool, Parameter(help="Give every column mean 0 and deviation 1 first.")
     ] = False,
+    metric: Annotated[
+        Literal["euclidean", "cosine"], Parameter(help="cosine clusters the rows' directions.")
+    ] = "euclidean",
     weights: Annotated[str | None, Parameter(help="The column of each row's weight.")] = None,
     restarts: Annotated[Integers, Parameter(help="Fresh starts, of which the best wins.")] = None,
     effort: Annotated[Floats, Parameter(help="Above 2, search longer for a lower inertia.")] = None,
@@ -73,7 +76,7 @@ def cluster(
 ) -> None:
     """Group the rows of a table with k-means. --out adds the column cluster."""
     check_outputs([file], model=model, out=out, plot=plot, elbow=elbow, **sweep.outputs)
-    options = {"k": k, "restarts": restarts, "effort": effort}
+    options = {"k": k, "restarts": restarts, "effort": effort, "metric": metric}
     if not k and sweep.wanted(options):
         raise ValueError("a sweep needs --k")
     if k and (max_k or elbow):
@@ -90,6 +93,8 @@ def cluster(
     )
     if not standardize:
         _point_out_scales(table, preprocessing.columns)
+    if metric == "cosine":
+        _require_directions(table, x)
     row_weights = table.numbers([weights])[:, 0] if weights else None
 
     choice = None
@@ -120,7 +125,19 @@ def cluster(
 
 def predict_columns(saved: Any, table: "uj.io.Table") -> dict[str, Any]:
     model, x, _ = model_and_matrix(saved, table)
+    if model.metric == "cosine":
+        _require_directions(table, x)
     return {"cluster": uj.kmeans.predict(model, x)}
+
+
+def _require_directions(table: "uj.io.Table", x: "np.ndarray") -> None:
+    """The library refuses such a row too, but does not count rows as a file's reader does."""
+    if not (is_filled := x.any(axis=1)).all():
+        row = is_filled.argmin() + 1
+        raise ValueError(
+            f"{table.source}, row {row} is all zeros, so it has no cosine "
+            "(--standardize makes zeros of a row that is empty or at the mean)"
+        )
 
 
 def _point_out_scales(table: "uj.io.Table", names: Sequence[str]) -> None:
@@ -174,7 +191,9 @@ def _summary(
 ) -> dict[str, Any]:
     import numpy as np
 
-    centroids = preprocessing.restore_units(fitted.centroids)
+    is_cosine, centroids = fitted.metric == "cosine", np.asarray(fitted.centroids)
+    if not is_cosine:  # a direction has no units
+        centroids = preprocessing.restore_units(centroids)
     sizes = np.bincount(fitted.labels, minlength=len(centroids))
     summary = {
         "rows": len(fitted.labels),
@@ -190,12 +209,16 @@ def _summary(
             "score": choice.scores,
         }
         return summary | {"sizes": sizes, "centroids": centroids, "tried": curve}
-    shown = {i: preprocessing.columns[i] for i in _most_telling(x, fitted.centroids, sizes)}
+    rows = x[:: len(x) // ROWS_SAMPLED + 1]
+    rows = rows / np.linalg.norm(rows, axis=1, keepdims=True) if is_cosine else rows
+    heading = "direction" if is_cosine else "mean"
+    telling = _most_telling(rows, fitted.centroids, sizes)
+    shown = {i: f"{heading} {preprocessing.columns[i]}" for i in telling}
     if len(shown) < x.shape[1]:
         which = f"the {len(shown)} of {x.shape[1]} columns that separate the clusters most"
         summary["shown"] = f"{which}; --json has all"
     clusters = [
-        {"cluster": i, "rows": size} | {f"mean {shown[j]}": centroid[j] for j in shown}
+        {"cluster": i, "rows": size} | {shown[j]: centroid[j] for j in shown}
         for i, (size, centroid) in enumerate(zip(sizes, centroids, strict=True))
     ]
     return summary | {"clusters": clusters}
@@ -208,7 +231,7 @@ def _most_telling(x: "np.ndarray", centroids: "ArrayLike", sizes: "np.ndarray") 
     if x.shape[1] <= COLUMNS_SHOWN:
         return list(range(x.shape[1]))
     centres = np.asarray(centroids, np.float64)
-    between = sizes @ (centres - sizes @ centres / len(x)) ** 2
-    total = x[:: len(x) // ROWS_SAMPLED + 1].var(axis=0)
-    share = between / np.where(total > 0, np.maximum(total, between / len(x)), np.inf)
+    between = sizes @ (centres - sizes @ centres / sizes.sum()) ** 2 / sizes.sum()
+    total = x.var(axis=0)
+    share = between / np.where(total > 0, np.maximum(total, between), np.inf)
     return np.argsort(-share, kind="stable")[:COLUMNS_SHOWN].tolist()

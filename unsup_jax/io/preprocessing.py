@@ -124,7 +124,7 @@ def feature_columns(table: Table, exclude: Sequence[str] = (), hint: str = "") -
         Their names, in the table's order.
     """
     excluded = {table.find(name) for name in exclude}
-    by_reason, coded = defaultdict(list), _coded_columns(table.cells)
+    by_reason, coded = defaultdict(list), coded_columns(table.cells)
     for name in table.columns:
         if name not in excluded:
             by_reason[_reason_to_leave_out(table, name, coded)].append(name)
@@ -153,7 +153,7 @@ def _reason_to_leave_out(table: Table, name: str, coded: set[str]) -> str | None
     return "ids" if name in coded else None
 
 
-def _coded_columns(cells: pl.DataFrame) -> set[str]:
+def coded_columns(cells: pl.DataFrame) -> set[str]:
     """The columns whose spelling shows that their digits are no quantities."""
     text = cs.string().head(1000).str
     shown = by_position(cells).select(text.contains(CODE).any() | text.contains(ADDRESS).all())

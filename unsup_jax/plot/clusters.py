@@ -16,7 +16,7 @@ def clusters(x: ArrayLike, model: kmeans.Model, names: Sequence[str] | None = No
     """Rows coloured by cluster, with the centroids; past two columns, on the principal plane.
 
     Args:
-        x: (rows, columns). Of many rows, 20,000 at most are drawn.
+        x: (rows, columns). At most 20,000 are drawn, and for cosines at length 1.
         model: A fit to such rows.
         names: The columns' names.
 
@@ -26,6 +26,8 @@ def clusters(x: ArrayLike, model: kmeans.Model, names: Sequence[str] | None = No
     rows = np.asarray(x)
     rows = rows[:: len(rows) // MOST_DRAWN + 1].astype(np.float64)
     labels, centroids = kmeans.predict(model, rows), np.asarray(model.centroids)
+    if model.metric == "cosine":
+        rows /= np.linalg.norm(rows, axis=1, keepdims=True)
     names = list(names or ["column 1", "column 2"])
     if rows.shape[1] == 1:
         rows, centroids = np.c_[rows, labels], np.c_[centroids, np.arange(len(centroids))]
