@@ -77,6 +77,8 @@ def uniform(key: Array, shape: tuple[int, ...]) -> Array:
     return ((random_bits(key, shape) >> 9).astype(float) + 0.5) / 2**23
 
 
-@partial(jax.jit, static_argnums=1)
-def normal(key: Array, shape: tuple[int, ...]) -> Array:
-    return 2**0.5 * lax.erf_inv(2 * uniform(key, shape) - 1)
+def nearly_normal(key: Array, shape: tuple[int, ...]) -> Array:
+    """The standardised sum of four random bytes, for noise of which a solution mixes many."""
+    bits = random_bits(key, shape)
+    pairs = (bits & 0xFF00FF) + (bits >> 8 & 0xFF00FF)
+    return (((pairs & 0xFFFF) + (pairs >> 16)).astype(float) - 510) / (2**16 / 3) ** 0.5

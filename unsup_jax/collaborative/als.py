@@ -45,8 +45,8 @@ def init(key: Array, task: Task) -> State:
 
 def step(key: Array, state: State, task: Task) -> tuple[State, Info]:
     statistics, feedback = task.statistics, task.settings.feedback
-    users = _solve(task, task.by_user, state.users, state.items, statistics.counts[1]).vectors
-    items = _solve(task, task.by_item, state.items, users, statistics.counts[0])
+    users = _solve(task, task.by_user, state.users, state.items, statistics.typical[1]).vectors
+    items = _solve(task, task.by_item, state.items, users, statistics.typical[0])
     terms = users, items.losses, items.penalties, statistics.regularization, statistics.scale.unit
     loss = _cost(*terms, feedback=feedback)
     return state.replace(users=users, items=items.vectors, loss=loss), {"loss": loss}
@@ -66,9 +66,9 @@ def precision(others: Array, regularization: Array, feedback: Feedback) -> Array
     return penalties + others.T @ others if feedback == "implicit" else penalties
 
 
-def _solve(task: Task, side: Side, own: Array, others: Array, popularity: Array) -> Solutions:
+def _solve(task: Task, side: Side, own: Array, others: Array, typical: Array) -> Solutions:
     settings, feedback = task.settings, task.settings.feedback
-    basis, offsets = _pose(others, popularity, task.statistics.regularization, feedback=feedback)
+    basis, offsets = _pose(others, typical, task.statistics.regularization, feedback=feedback)
     iterations = settings.solver_steps, settings.most_solver_steps
     if settings.solver_steps is None:
         iterations = _SOLVER_STEPS, _SOLVER_STEPS
@@ -77,10 +77,10 @@ def _solve(task: Task, side: Side, own: Array, others: Array, popularity: Array)
 
 @stage
 def _pose(
-    others: Array, popularity: Array, regularization: Array, *, feedback: Feedback
+    others: Array, typical: Array, regularization: Array, *, feedback: Feedback
 ) -> tuple[Basis, Array | None]:
     table, offsets = (others, None) if feedback == "implicit" else as_regressors(others)
-    return diagonalise(table, popularity, precision(table, regularization, feedback)), offsets
+    return diagonalise(table, typical, precision(table, regularization, feedback)), offsets
 
 
 @stage

@@ -6,14 +6,13 @@ The priors on w and x, the noise precision and each user's multiple of it, their
 along with the vectors, so there is nothing to tune. Steady users then say more than erratic ones.
 """
 
-from functools import partial
+from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from unsup_jax.collaborative import draws
-from unsup_jax.collaborative.algebra import beside, inverse, normal
+from unsup_jax.collaborative.algebra import beside, inverse
 from unsup_jax.collaborative.model import Draws, Interest, Model, Prior
 from unsup_jax.collaborative.priors import Design, gamma, outlying_offset
 from unsup_jax.collaborative.rows import (
@@ -25,7 +24,7 @@ from unsup_jax.collaborative.rows import (
     solve_tile,
 )
 from unsup_jax.collaborative.sides import Side
-from unsup_jax.collaborative.stages import Shelf, stage
+from unsup_jax.collaborative.stages import Shelf, normal, stage
 from unsup_jax.collaborative.task import (
     LEAST_REGULARIZATION,
     Statistics,
@@ -35,7 +34,6 @@ from unsup_jax.collaborative.task import (
     starting_vectors,
 )
 from unsup_jax.core.algorithm import Info
-from unsup_jax.core.keys import fork
 from unsup_jax.core.record import Record
 
 _TRUST_STRENGTH = 8.0  # the prior on a user's trust counts as this many ratings
@@ -64,14 +62,6 @@ class State(Record):
     loss: Array | float = jnp.nan
 
 
-class Noise(Record):
-    """The random numbers of one block's update."""
-
-    key: Array
-    prior: Array
-    rows: Array  # (5, rows)
-
-
 def init(key: Array, task: Task) -> State:
     settings, interest = task.settings, find_interest(key, task, _INTEREST_RANK)
     assert interest is not None
@@ -83,26 +73,25 @@ def init(key: Array, task: Task) -> State:
 
 
 def step(key: Array, state: State, task: Task) -> tuple[State, Info]:
-    (user_counts, item_counts), unit = task.statistics.counts, task.statistics.scale.unit
-    precision, trust = state.noise_precision, state.trust
-    shapes = tuple(
-        (*b.prior.coefficients.shape, len(b.vectors)) for b in (state.users, state.items)
-    )
-    user_noise, item_noise = _noise(key, shapes)
+    precision, trust, statistics = state.noise_precision, state.trust, task.statistics
+    sizes = _noise_size(state.users), _noise_size(state.items), len(trust) + 1
+    noise = normal(key, sum(sizes))
+    user_noise, item_noise = noise[: sizes[0]], noise[sizes[0] : -sizes[2]]
 
-    weights = {"row_weights": _product(precision, trust)}
-    given = state.items.vectors, item_counts, precision, user_noise
-    users, losses = _update(task, task.by_user, state.users, *given, **weights)
+    given = state.items.vectors, statistics.typical[1], precision, user_noise
+    draw = {"key": key, "stream": 0, "row_weights": precision * trust}
+    users, losses = _update(task, task.by_user, state.users, *given, **draw)
     if task.settings.feedback == "explicit":
-        noises = user_noise.rows, user_noise.prior
-        precision, trust = _sample_noise(precision, losses, user_counts, *noises)
+        given = statistics.counts[0], noise[-sizes[2] :]
+        precision, trust = _sample_noise(precision, losses, *given)
 
-    weights = {"column_weights": _product(precision, trust)}
-    given = users.vectors, _product(user_counts, trust), precision, item_noise
-    items, losses = _update(task, task.by_item, state.items, *given, **weights)
+    given = users.vectors, statistics.typical[0], precision, item_noise
+    draw = {"key": key, "stream": 1, "column_weights": precision * trust}
+    items, losses = _update(task, task.by_item, state.items, *given, **draw)
 
     slot, ages = draws.make_room(state.ages)
-    kept, loss = state.kept.put(slot, _as_draw(users, items, precision, trust)), _loss(losses, unit)
+    kept = state.kept.put(slot, _as_draw(users, items, precision, trust))
+    loss = losses.sum() * statistics.scale.unit**2
     return State(users, items, precision, trust, state.interest, kept, ages, loss), {"loss": loss}
 
 
@@ -119,16 +108,16 @@ def _update(
     side: Side,
     block: Block,
     others: Array,
-    popularity: Array,
+    typical: Array,
     noise_precision: Array,
-    noise: Noise,
-    **weights: Array,
+    noise: Array,
+    **draw: Any,
 ) -> tuple[Block, Array]:
     """Draw a block's prior, then its vectors, then their outlying offsets. Also each row's loss."""
     settings = task.settings
     regularization = None if settings.regularization is None else task.statistics.regularization
     prior, basis, iterations, offsets, centres = _pose(
-        block, others, popularity, noise_precision, regularization, noise.prior
+        block, others, typical, noise_precision, regularization, noise
     )
     most: int | None = _MOST_ITERATIONS
     if settings.solver_steps is not None:
@@ -136,8 +125,8 @@ def _update(
     problem = Regressions(
         basis, block.vectors, iterations, most, settings.feedback, offsets, centres
     )
-    found = side.map(solve_tile, problem.replace(key=noise.key, **weights))
-    vectors, outlying = _sample_biases(found, prior, centres, block.outlying, noise.rows)
+    found = side.map(solve_tile, problem.replace(**draw))
+    vectors, outlying = _sample_biases(found, prior, centres, block.outlying, noise)
     return Block(block.design, prior, vectors, outlying), found.losses
 
 
@@ -145,7 +134,7 @@ def _update(
 def _pose(
     block: Block,
     others: Array,
-    popularity: Array,
+    typical: Array,
     noise_precision: Array,
     regularization: Array | None,
     noise: Array,
@@ -153,13 +142,14 @@ def _pose(
     size = block.vectors.shape[1]
     is_bias = jnp.arange(size) == size - 1
     outlying = block.outlying[:, None] * is_bias
+    noise = noise[4 * len(outlying) :].reshape(-1, size)
     prior = block.design.sample(block.prior, block.vectors - outlying, noise)
     if regularization is not None:  # A given λ holds the vectors' covariance fixed.
         variance = 1 / (jnp.maximum(regularization, LEAST_REGULARIZATION) * noise_precision)
         variances = jnp.where(is_bias, prior.covariance[-1, -1], variance)
         prior = prior.replace(covariance=jnp.diag(variances))
     table, offsets = as_regressors(others)
-    basis = diagonalise(table, popularity, inverse(prior.covariance))
+    basis = diagonalise(table, typical, inverse(prior.covariance))
     centres = block.design.features @ prior.coefficients + outlying
     return prior, basis, _iterations(basis, noise_precision), offsets, centres
 
@@ -182,6 +172,7 @@ def _sample_biases(
     """Draw each row's outlying offset with its bias summed out, and then that bias."""
     assert found.residuals is not None and found.weights is not None
     precision, biases = inverse(prior.covariance)[-1], found.vectors[:, -1]
+    noise = noise[: 4 * len(biases)].reshape(4, -1)
     # How far the bias is from what the prior expects of it, given the rest of the vector.
     excess = (found.vectors @ precision - centres @ precision) / precision[-1] + outlying
     residuals, certainty = found.residuals + found.weights * excess, precision[-1] + found.weights
@@ -192,23 +183,18 @@ def _sample_biases(
 
 @stage
 def _sample_noise(
-    precision: Array, losses: Array, counts: Array, row_noise: Array, noise: Array
+    precision: Array, losses: Array, counts: Array, noise: Array
 ) -> tuple[Array, Array]:
     """Draw each user's trust given half their squared errors, and then the noise precision."""
     rate = _TRUST_STRENGTH / 2 + precision * losses
-    trust = gamma((_TRUST_STRENGTH + counts) / 2, rate, row_noise[4])
-    return gamma(1 + counts.sum() / 2, 0.5 + trust @ losses, noise[-1, 1]), trust
+    trust = gamma((_TRUST_STRENGTH + counts) / 2, rate, noise[1:])
+    return gamma(1 + counts.sum() / 2, 0.5 + trust @ losses, noise[0]), trust
 
 
-@partial(jax.jit, static_argnums=1)
-def _noise(key: Array, shapes: tuple[tuple[int, int, int], ...]) -> list[Noise]:
-    """For each block's numbers of features, coordinates and rows."""
-    sizes = [n for features, size, rows in shapes for n in ((features + size + 1) * size, 5 * rows)]
-    parts = iter(jax.lax.split(normal(key, (sum(sizes),)), sizes))
-    return [
-        Noise(fork(key, block), next(parts).reshape(-1, size), next(parts).reshape(5, rows))
-        for block, (_, size, rows) in enumerate(shapes)
-    ]
+def _noise_size(block: Block) -> int:
+    """The normal numbers that a block's update takes: four for each row, and then its prior's."""
+    features, size = block.prior.coefficients.shape
+    return 4 * len(block.vectors) + (features + size + 1) * size
 
 
 @stage
@@ -239,10 +225,4 @@ def _as_draw(users: Block, items: Block, noise_precision: Array, trust: Array) -
     return Draws(users.vectors, items.vectors, users.prior, items.prior, noise_precision, trust)
 
 
-@stage
-def _loss(losses: Array, unit: Array) -> Array:
-    return losses.sum() * unit**2
-
-
 _finish = stage(Design.finish)
-_product = stage(jnp.multiply)

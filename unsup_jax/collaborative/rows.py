@@ -24,7 +24,7 @@ from unsup_jax.collaborative.algebra import (
     cholesky,
     eigh,
     einsum,
-    normal,
+    nearly_normal,
     solve_lower,
     sum_by,
     take,
@@ -44,12 +44,13 @@ class Tile(Record):
     columns: Array  # (segments, width)
     observed: Observations  # (segments, width)
 
-    def sum_rows(self, segments: Array) -> Array:
-        return sum_by(self.owners, segments, len(self.rows))
+    def total(self, terms: Array) -> Array:
+        """For each row, the sum of its ratings' terms."""
+        return sum_by(self.owners, _sum(terms), len(self.rows))
 
     def combine(self, vectors: Array, weights: Array) -> Array:
         """For each row, the weighted sum of its ratings' vectors."""
-        return self.sum_rows(einsum("sw,swk->sk", weights, vectors))
+        return sum_by(self.owners, einsum("sw,swk->sk", weights, vectors), len(self.rows))
 
 
 class Basis(Record):
@@ -75,6 +76,7 @@ class Regressions(Record):
     row_weights: Array | None = None  # (rows,): multiplies the weights
     column_weights: Array | None = None  # (columns,): likewise
     key: Array | None = None  # with it, the solutions are draws
+    stream: Array | int = 0  # 0 or 1, so that both sides can use one key
 
 
 class Solutions(Record):
@@ -92,55 +94,48 @@ def as_regressors(vectors: Array) -> tuple[Array, Array]:
     return beside(vectors[..., :-1], 1), vectors[..., -1]
 
 
-def diagonalise(table: Array, popularity: Array, precision: Array) -> Basis:
-    """The basis for a prior `precision` and vectors `table` that occur as often as `popularity`."""
-    chex.assert_shape(table, (len(popularity), len(precision)))
-    weighted = table * jnp.sqrt(popularity / popularity.sum())[:, None]
-    gram = weighted.T @ weighted  # BLAS halves the work when both sides are one array
-    root = cholesky(precision)
+def diagonalise(table: Array, typical: Array, precision: Array) -> Basis:
+    """The basis for a prior `precision` and vectors `table`, of which `typical` are a sample."""
+    chex.assert_shape(table, (None, len(precision)))
+    sample, root = take(table, typical), cholesky(precision)
     whiten = solve_lower(root, jnp.eye(len(root), dtype=root.dtype))
-    spectrum, rotation = eigh(whiten @ gram @ whiten.T)
+    spectrum, rotation = eigh(whiten @ (sample.T @ sample / len(sample)) @ whiten.T)
     out_of = rotation.T @ whiten
     return Basis(table @ out_of.T, spectrum, root @ rotation, out_of, rotation)
 
 
 def solve_tile(tile: Tile, problem: Regressions) -> Solutions:
-    basis = problem.basis
-    x = _gather(basis.table, tile.columns)
+    basis, x = problem.basis, _gather(problem.basis.table, tile.columns)
 
-    # Vectors are held as (size, rows), so that arithmetic on them vectorises across rows.
     def score(vectors: Array) -> Array:
-        return einsum("swk,sk->sw", x, take(vectors.T, tile.owners))
+        return einsum("swk,sk->sw", x, take(vectors, tile.owners))
 
-    w = _times(take(problem.starts, tile.rows), basis.into).T
+    w = einsum("rk,kj->rj", take(problem.starts, tile.rows), basis.into)
     scores = score(w) + (0 if problem.offsets is None else take(problem.offsets, tile.columns))
     a, b = _terms(tile, problem, scores)
     perturbed, centres = _perturbed(tile, problem, a, b)
-    preconditioner = 1 / (1 + basis.spectrum[:, None] * tile.sum_rows(a).sum(1))
+    weights = tile.total(a)
+    preconditioner = 1 / (1 + basis.spectrum * weights[:, None])
 
     def descend(number: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
         w, scores, direction, last_slope = state
-        downhill = tile.combine(x, perturbed - a * scores).T + centres - w
-        slope = jnp.sum(preconditioner * downhill**2, 0)
-        direction = preconditioner * downhill + _ratio(slope, last_slope) * direction
+        downhill = tile.combine(x, perturbed - a * scores) + centres - w
+        slope = _sum(preconditioner * downhill**2)
+        direction = preconditioner * downhill + _ratio(slope, last_slope)[:, None] * direction
         change = score(direction)
-        curvature = tile.sum_rows(a * change**2).sum(1) + jnp.sum(direction**2, 0)
-        length = _ratio(jnp.sum(downhill * direction, 0), curvature) * (number < problem.iterations)
+        curvature = tile.total(a * change**2) + _sum(direction**2)
+        length = _ratio(_sum(downhill * direction), curvature) * (number < problem.iterations)
         scores += take(length, tile.owners)[:, None] * change
-        return w + length * direction, scores, direction, slope
+        return w + length[:, None] * direction, scores, direction, slope
 
-    start = (w, scores, jnp.zeros_like(w), jnp.zeros_like(w[0]))
+    start = (w, scores, jnp.zeros_like(w), jnp.zeros_like(weights))
     length = loop_length(problem.iterations, problem.most_iterations)
     w, scores, _, _ = jax.lax.fori_loop(0, length, descend, start)
-    found = (
-        _times(w.T, basis.out_of),
-        tile.sum_rows(losses(problem.feedback, tile.observed, scores)),
-    )
-    solutions = Solutions(found[0], found[1].sum(1))
+    vectors = einsum("rk,kj->rj", w, basis.out_of)
+    found = Solutions(vectors, tile.total(losses(problem.feedback, tile.observed, scores)))
     if problem.key is None:
-        return solutions.replace(penalties=jnp.sum(w**2, 0) / 2)
-    residuals, weights = (tile.sum_rows(terms).sum(1) for terms in (b - a * scores, a))
-    return solutions.replace(residuals=residuals, weights=weights)
+        return found.replace(penalties=_sum(w**2) / 2)
+    return found.replace(residuals=tile.total(b - a * scores), weights=weights)
 
 
 def _terms(tile: Tile, problem: Regressions, scores: Array) -> tuple[Array, Array]:
@@ -150,7 +145,7 @@ def _terms(tile: Tile, problem: Regressions, scores: Array) -> tuple[Array, Arra
         weights *= take(problem.row_weights, take(tile.rows, tile.owners))[:, None]
     if problem.column_weights is not None:
         weights *= take(problem.column_weights, tile.columns)
-    key = None if problem.key is None else fork(problem.key, 2 * tile.number)
+    key = None if problem.key is None else fork(problem.key, problem.stream + 4 * tile.number + 2)
     return quadratic_bound(problem.feedback, tile.observed.replace(weights=weights), scores, key)
 
 
@@ -158,12 +153,12 @@ def _perturbed(tile: Tile, problem: Regressions, a: Array, b: Array) -> tuple[Ar
     """The b of each rating and the centre of each row, with noise if this is a draw."""
     if problem.centres is None or problem.key is None:
         return b, 0
-    centres = _times(take(problem.centres, tile.rows), problem.basis.into)
-    noise = normal(fork(problem.key, 2 * tile.number + 1), (b.size + centres.size,))
-    noise = jax.lax.optimization_barrier(noise)  # or XLA computes it again for each use
+    centres = einsum("rk,kj->rj", take(problem.centres, tile.rows), problem.basis.into)
+    key = fork(problem.key, problem.stream + 4 * tile.number)
+    noise = jax.lax.optimization_barrier(nearly_normal(key, (b.size + centres.size,)))
     # Rotated, so that the draw does not depend on which eigenvectors the basis happens to have.
-    centres += _times(noise[b.size :].reshape(centres.shape), problem.basis.rotation)
-    return b + jnp.sqrt(a) * noise[: b.size].reshape(b.shape), centres.T
+    centres += einsum("rk,kj->rj", noise[b.size :].reshape(centres.shape), problem.basis.rotation)
+    return b + jnp.sqrt(a) * noise[: b.size].reshape(b.shape), centres
 
 
 def _gather(table: Array, columns: Array) -> Array:
@@ -173,10 +168,9 @@ def _gather(table: Array, columns: Array) -> Array:
     return jnp.concat([take(table[:, low:high], columns) for low, high in pairwise(edges)], axis=2)
 
 
-def _times(vectors: Array, matrix: Array) -> Array:
-    # The barriers keep transposes out of the product, which is three times slower with them.
-    product = einsum("rk,kj->rj", jax.lax.optimization_barrier(vectors), matrix)
-    return jax.lax.optimization_barrier(product)
+def _sum(terms: Array) -> Array:
+    """Along the last axis. XLA's CPU backend compiles and runs this product faster than a sum."""
+    return einsum("rk,k->r", terms, jnp.ones(terms.shape[1], terms.dtype))
 
 
 def _ratio(above: Array, below: Array) -> Array:

@@ -6,10 +6,10 @@ The matrix has a 1 for each observed pair, times a scale for its user and one fo
 import jax.numpy as jnp
 from jax import Array
 
-from unsup_jax.collaborative.algebra import eigh, normal, orthonormal, take
+from unsup_jax.collaborative.algebra import eigh, orthonormal, take
 from unsup_jax.collaborative.rows import Tile
 from unsup_jax.collaborative.sides import Side
-from unsup_jax.collaborative.stages import stage
+from unsup_jax.collaborative.stages import normal, stage
 from unsup_jax.core.algorithm import Algorithm, Info
 from unsup_jax.core.driver import run
 from unsup_jax.core.record import Record, static
@@ -36,7 +36,7 @@ def decompose(key: Array, pattern: Pattern, steps: int = 3) -> Spectrum:
 
 
 def _init(key: Array, pattern: Pattern) -> tuple[Array, Array]:
-    users = normal(key, (len(pattern.user_scale), pattern.rank))
+    users = normal(key, len(pattern.user_scale), pattern.rank)
     return users, _zeros(pattern.item_scale, rank=pattern.rank)
 
 

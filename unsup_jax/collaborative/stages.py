@@ -5,6 +5,7 @@ row solver, which it spreads over threads. The small algebra between two solves 
 compile than to run, so there NumPy carries it out.
 """
 
+import math
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -19,10 +20,13 @@ from jax.typing import ArrayLike
 from threadpoolctl import ThreadpoolController
 
 from unsup_jax import parallel
+from unsup_jax.collaborative.algebra import uniform
+from unsup_jax.core.keys import fork
 
 Options = ParamSpec("Options")
 Result = TypeVar("Result")
 
+_NOISE_BLOCK, _NOISE_BRANCH = 2**14, 2**29
 _WORTH_THREADS = 2**22  # numbers in a stage's largest array
 _blas = cache(ThreadpoolController)
 _limiting_blas = threading.Lock()
@@ -50,6 +54,17 @@ def stage(function: Callable[Options, Result]) -> Callable[Options, Result]:
             return parallel.on_host(precise, *arrays, **static)
 
     return call
+
+
+def normal(key: Array, *shape: int) -> Array:
+    """Normal numbers in blocks of one size, so that stages compile nothing for a new shape."""
+    size = math.prod(shape)
+    numbers = np.arange(-(-size // _NOISE_BLOCK), dtype=np.int32)
+    if in_stages():
+        blocks = np.stack([_normal_block(key, number) for number in numbers])
+    else:
+        blocks = jax.vmap(_normal_block, (None, 0))(key, numbers)
+    return blocks.ravel()[:size].reshape(shape)
 
 
 def loop_length(wanted: ArrayLike, most: int | None) -> ArrayLike:
@@ -100,6 +115,13 @@ class Shelf(Generic[Result]):
             return self._entries.copy()
         leaves, structure = jax.tree.flatten(self._stack)
         return [structure.unflatten(row) for row in zip(*map(np.asarray, leaves), strict=True)]
+
+
+@jax.jit
+def _normal_block(key: Array, number: Array) -> Array:
+    return 2**0.5 * jax.lax.erf_inv(
+        2 * uniform(fork(key, _NOISE_BRANCH + number), (_NOISE_BLOCK,)) - 1
+    )
 
 
 def _stacked(entries: list[Result]) -> Result:

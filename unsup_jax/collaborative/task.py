@@ -6,12 +6,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from unsup_jax.collaborative import shares, spectrum
-from unsup_jax.collaborative.algebra import beside, normal, sum_by, take
+from unsup_jax.collaborative.algebra import beside, sum_by, take
 from unsup_jax.collaborative.factors import Factors, Loss
 from unsup_jax.collaborative.feedback import Feedback, Observations, allowed, observe, user_weights
 from unsup_jax.collaborative.model import Draws, Interest, Method, Model, Scale
 from unsup_jax.collaborative.sides import Side
-from unsup_jax.collaborative.stages import stage
+from unsup_jax.collaborative.stages import normal, stage
 from unsup_jax.core.record import Record, static
 from unsup_jax.ratings.matrix import Ratings
 
@@ -21,6 +21,7 @@ BIAS_REGULARIZATION = 3.0
 LEAST_REGULARIZATION = 1e-4  # keeps a row with fewer ratings than unknowns solvable
 # The default λ removes singular values below this multiple of those that noise would give.
 _NOISE_MULTIPLE = {"explicit": 0.5, "binary": 0.25, "implicit": 0.7}
+_TYPICAL = 1024
 _POPULARITY, _LIKING = 0.3, 1 / 3  # their weights in a list; see `Interest`
 
 
@@ -50,6 +51,7 @@ class Statistics(Record):
 
     scale: Scale
     counts: tuple[Array, Array]
+    typical: tuple[Array, Array]  # samples of their indices, in proportion to those counts
     user_scale: Array  # (users,): for implicit feedback the root of each user's weight, else 1
     regularization: Array  # in standard units
     chance: Array  # the largest power in the pattern's spectrum that noise would give
@@ -92,7 +94,7 @@ def find_interest(key: Array, task: Task, rank: int = 16) -> Interest | None:
 def starting_vectors(key: Array, task: Task, deviation: float = 0.1) -> tuple[Array, Array]:
     """Each user's and item's vector in standard units, with any bias last."""
     settings, biased = task.settings, task.settings.feedback != "implicit"
-    noise = normal(key, (sum(task.ratings.shape), settings.rank + biased))
+    noise = normal(key, sum(task.ratings.shape), settings.rank + biased)
     return _starts(noise, deviation, settings.start, task.statistics, biased=biased)
 
 
@@ -197,7 +199,15 @@ def _statistics(
     else:
         regularization /= scale.unit
     usable = (sums["faults"] == 0) & (scale.high > (0 if feedback == "implicit" else scale.low))
-    return Statistics(scale, counts, user_scale, regularization, chance, usable)
+    typical = _in_proportion(counts[0]), _in_proportion(counts[1])
+    return Statistics(scale, counts, typical, user_scale, regularization, chance, usable)
+
+
+def _in_proportion(counts: Array) -> Array:
+    """Evenly spaced among the ratings, as if those were sorted by row."""
+    ends = jnp.cumsum(counts.astype(jnp.int32))
+    passed = (ends / ends[-1] * _TYPICAL + 0.5).astype(jnp.int32)
+    return jnp.cumsum(sum_by(passed, jnp.ones_like(counts), _TYPICAL + 1))[:-1].astype(jnp.int32)
 
 
 @stage
