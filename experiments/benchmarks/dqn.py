@@ -1,10 +1,13 @@
-"""DQN beside Stable-Baselines3: steps a second on CartPole, and time to a good lunar lander."""
+"""Steps a second beside Stable-Baselines3 and a plain convolution, and time to a good lander."""
 
 import argparse
 import statistics
 import time
+from functools import partial
 from typing import Any
 
+import flax.linen as nn
+import gymnasium
 import jax
 from harness import Side, compare, peer
 
@@ -12,7 +15,8 @@ import unsup_jax as uj
 
 KEY = jax.random.key(0)
 SEEDS = 8
-STEPS, PEER_STEPS = 100_000, 5_000  # speeds are compared, and the peer's is steady from the start
+# Speeds are compared, and the peer's is steady from the start.
+STEPS, HOSTED_STEPS, PEER_STEPS = 100_000, 20_000, 5_000
 WARMUP_SHARE = 100  # on both sides the first hundredth of the steps brings no update
 LANDER, LANDER_RETURN, LANDER_PEER_STEPS = "LunarLander-v3", 200, 50_000
 
@@ -22,7 +26,7 @@ def peer_run(sb3: Any, env_id: str, steps: int, hidden: list[int], **options: An
     return model.learn(steps)
 
 
-def throughput(sb3: Any, repeats: int) -> None:
+def cartpole(sb3: Any, repeats: int) -> None:
     """Network 64-64, batch 64, one update for every 4 steps. Our time includes evaluations."""
     env, params = uj.envs.make("CartPole-v1")
     sizes = {"batch_size": 64, "buffer_size": 100_000}
@@ -37,6 +41,11 @@ def throughput(sb3: Any, repeats: int) -> None:
 
     def train(key: jax.Array) -> uj.dqn.Agent:
         return uj.dqn.train(key, env, params, config)
+
+    def hosted() -> uj.dqn.Agent:
+        timing = {"steps": HOSTED_STEPS, "warmup_steps": HOSTED_STEPS // WARMUP_SHARE}
+        once = config.replace(**timing, evaluations=1, evaluation_episodes=1)  # the peer makes none
+        return uj.dqn.train(KEY, gymnasium.make(env.name), None, once)
 
     def theirs() -> Any:
         peer("torch").set_num_threads(1)  # its best for so small a network
@@ -54,13 +63,46 @@ def throughput(sb3: Any, repeats: int) -> None:
             SEEDS * STEPS,
         ),
     ]
+    sides += [(Side("unsup_jax, in Gymnasium", hosted), HOSTED_STEPS)]
     sides += [(Side("Stable-Baselines3", theirs), PEER_STEPS)] if sb3 else []
-    title = "DQN on CartPole; the sides take different numbers of steps (quality: best return)"
+    print_speeds("DQN on CartPole (quality: return)", sides, repeats)
+
+
+class Convolutional(nn.Module):
+    """PQN's usual network: flax's convolution, and a layer norm after each layer."""
+
+    num_actions: int
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        x = nn.relu(nn.LayerNorm()(nn.Conv(16, (3, 3), padding="VALID")(x)))
+        x = nn.relu(nn.LayerNorm()(nn.Dense(128)(x.reshape(len(x), -1))))
+        return nn.Dense(self.num_actions)(x)
+
+
+def minatar(env_id: str, repeats: int) -> None:
+    """PQN's preset, and the same with only the network changed."""
+    env, params = uj.envs.make(env_id)
+    ours, sides = uj.dqn.preset(env), []
+    for name, config, rounds in [
+        ("unsup_jax", ours, 16),
+        ("nn.Conv and layer norms", ours.replace(network=Convolutional(env.num_actions)), 2),
+    ]:
+        run = partial(uj.run, uj.dqn.algorithm(env, config).replace(result=no_model), KEY, params)
+        sides.append((Side(name, partial(run, steps=rounds)), rounds * config.round_steps))
+    print_speeds(f"PQN on {env_id}, without evaluations", sides, repeats)
+
+
+def no_model(state: Any, data: Any) -> None:
+    return None
+
+
+def print_speeds(title: str, sides: list[tuple[Side, int]], repeats: int) -> None:
+    """Each side takes its own number of steps. Ratios are to the last side."""
     timings = compare(title, *(side for side, _ in sides), repeats=repeats)
-    speeds = {side.name: steps / timings[side.name].warm for side, steps in sides}
-    for name, speed in speeds.items():
-        ratio = f"{speed / speeds['Stable-Baselines3']:8.1f}x" if sb3 else ""
-        print(f"  {name:32}{speed:10,.0f} steps a second{ratio}")
+    speeds = [steps / timings[side.name].warm for side, steps in sides]
+    for (side, _), speed in zip(sides, speeds, strict=True):
+        print(f"  {side.name:32}{speed:10,.0f} steps a second{speed / speeds[-1]:8.1f}x")
 
 
 def lander(sb3: Any, seeds: int = 3) -> None:
@@ -92,9 +134,12 @@ def lander(sb3: Any, seeds: int = 3) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--lander", action="store_true", help="time the lander instead (minutes)")
+    parser.add_argument("--minatar", metavar="ID", help="time PQN on this game instead")
     parser.add_argument("--repeats", type=int, default=3)
-    arguments, sb3 = parser.parse_args(), peer("stable_baselines3")
-    if arguments.lander:
-        lander(sb3)
+    arguments = parser.parse_args()
+    if arguments.minatar:
+        minatar(arguments.minatar, arguments.repeats)
+    elif arguments.lander:
+        lander(peer("stable_baselines3"))
     else:
-        throughput(sb3, arguments.repeats)
+        cartpole(peer("stable_baselines3"), arguments.repeats)

@@ -1,9 +1,11 @@
 import json
 
+import jax
 import numpy as np
 import polars as pl
 import pytest
 from PIL import Image
+from polars.testing import assert_frame_equal
 
 import unsup_jax as uj
 from unsup_jax import cli
@@ -25,15 +27,22 @@ def command(capsys, tmp_path, monkeypatch):
 
 def test_train_resume_play_and_predict(command, tmp_path):
     train = "agent train CartPole-v1 --checkpoint run --json"
-    trained = command(f"{train} --model agent.uj --out curve.csv")
+    trained = command(f"{train} --model agent.uj --out curve.csv --log log.csv")
     assert trained["mean_return"] >= 475
     assert pl.read_csv("curve.csv")["evaluation_return"].max() == trained["best_evaluation"]
+    assert_frame_equal(pl.read_csv("log.csv"), pl.read_csv("curve.csv").drop("setting", "seed"))
     assert command(train) == trained
     assert "its gamma is 0.99" in command("agent train CartPole-v1 --checkpoint run --gamma .9", 1)
 
     played = command("agent play agent.uj --gif play.gif --json")
     assert played["mean_return"] == trained["mean_return"]
     assert Image.open("play.gif").n_frames > 10
+
+    env, params = uj.envs.make("CartPole-v1")
+    brief = uj.dqn.train(jax.random.key(0), env, params.replace(max_steps_in_episode=50))
+    uj.save("brief.uj", brief)
+    assert command("agent play brief.uj --json")["highest"] == 50
+    assert command("agent play brief.uj --env CartPole-v1 --final --json")["highest"] > 50
 
     rows = np.random.default_rng(0).normal(0, 0.05, (20, 4))
     pl.DataFrame(rows, list("abcd")).with_row_index("id").write_csv("states.csv")

@@ -84,6 +84,66 @@ def test_1_4_and_16_environments_make_the_same_updates_with_the_same_epsilon():
         np.testing.assert_allclose(history.epsilon, 1 - 0.99 * steps / 8000, atol=1e-6)
 
 
+@pytest.mark.parametrize("limit", [1, 100])
+def test_pqn_without_traces_learns_the_q_table_whatever_the_time_limit(limit):
+    params = rover(max_steps_in_episode=limit, start=np.full(6, 1 / 6, np.float32))
+    config = PLAIN.replace(method="pqn", num_envs=4, trace_decay=0, warmup_steps=0)
+    agent = uj.dqn.train(KEY, ENV, params, config).final
+    np.testing.assert_allclose(uj.dqn.q_values(agent, STATES), exact(), atol=0.1)
+    # With λ = 1 and whole episodes, Q is near that of the random policy, which is lower.
+    sampled = uj.dqn.train(KEY, ENV, params, config.replace(trace_decay=1)).final
+    assert (uj.dqn.q_values(sampled, STATES)[2, 0] < 22) == (limit > 1)
+
+
+def recordings(misstep=0.0, count=4000):
+    random = np.random.default_rng(0)
+    state, action = random.integers(6, size=count), random.integers(2, size=count)
+    move = np.where(random.random(count) < misstep, -1, 1) * (2 * action - 1)
+    return {
+        "observation": state,
+        "action": action,
+        "reward": np.array([100, 0, 0, 0, 0, 40])[state],
+        "next_observation": np.clip(state + move, 0, 5),
+        "terminated": state % 5 == 0,
+    }
+
+
+OFFLINE = CONFIG.replace(gamma=0.5, learning_rate_decay=1)
+
+
+@pytest.mark.parametrize(("misstep", "tolerance"), [(0.0, 0.1), (0.4, 2.5)])
+def test_recorded_transitions_give_the_q_table(misstep, tolerance):
+    agent = uj.dqn.fit(KEY, recordings(misstep), OFFLINE)
+    np.testing.assert_allclose(uj.dqn.q_values(agent, range(6)), exact(misstep), atol=tolerance)
+    assert not agent.failed and np.isfinite(agent.metrics["loss"])
+
+
+def test_a_start_is_continued_and_not_replaced():
+    first = uj.dqn.fit(KEY, recordings(), OFFLINE)
+    kept = uj.dqn.fit(KEY, recordings(0.4), OFFLINE.replace(learning_rate=0), start=first)
+    np.testing.assert_array_equal(*(uj.dqn.q_values(each, range(6)) for each in (kept, first)))
+    tuned = uj.dqn.fit(KEY, recordings(0.4), start=first)
+    np.testing.assert_allclose(uj.dqn.q_values(tuned, range(6)), exact(0.4), atol=2.5)
+    with pytest.raises(ValueError, match="start has another network"):
+        uj.dqn.fit(KEY, recordings(), OFFLINE.replace(hidden=(3,)), start=first)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"reward": np.zeros((4000, 1))}, r"reward must have shape \(4000,\)"),
+        ({"reward": np.full(4000, np.nan)}, "reward holds NaN at row 0"),
+        ({"action": np.full(4000, 0.5)}, "not a whole-number index"),
+        ({"terminated": np.full(4000, 0.99)}, "terminated holds"),
+    ],
+)
+def test_faulty_recordings_are_named(change, message):
+    with pytest.raises(ValueError, match=message):
+        uj.dqn.fit(KEY, recordings() | change)
+    with pytest.raises(ValueError, match="it lacks observation"):
+        uj.dqn.fit(KEY, change)
+
+
 def test_a_users_network_is_given_again_on_loading(tmp_path):
     agent = uj.dqn.train(KEY, ENV, ROVER, PLAIN)
     uj.save(tmp_path / "agent.uj", agent)

@@ -2,12 +2,13 @@
 
 import jax
 import numpy as np
+import optax
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from unsup_jax import dqn
-from unsup_jax.dqn import networks, replay
+from unsup_jax import dqn, envs
+from unsup_jax.dqn import buffer, networks, schedule, state
 
 KEY = jax.random.key(0)
 
@@ -32,6 +33,28 @@ def test_targets_on_paper():
     np.testing.assert_array_equal(td_target(reward, discount, next_q, online), [2, 1])
 
 
+def test_lambda_returns_are_weighted_n_step_returns():
+    targets, reward = np.random.default_rng(0).normal(size=(2, 6))
+    ended = np.arange(6) == 2
+    found = jax.jit(dqn.lambda_returns)(targets, reward, ended, 0.9, 0.6)
+    for first, last in [(0, 2), (1, 2), (2, 2), (3, 5), (4, 5), (5, 5)]:
+        ahead = np.arange(last - first + 1)
+        earned = np.r_[0, np.cumsum(0.9**ahead * reward[first + ahead])[:-1]]
+        shares = 0.6**ahead * np.where(ahead < ahead[-1], 0.4, 1)
+        expected = shares @ (earned + 0.9**ahead * targets[first + ahead])
+        np.testing.assert_allclose(found[first], expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("columns", [4, 64])
+def test_the_cpus_product_has_the_gradient_of_a_product(columns):
+    random = np.random.default_rng(0)
+    kernel, x, cotangent = (random.normal(size=s) for s in [(2, 3), (3, columns), (2, columns)])
+    gradient = jax.grad(lambda *both: (schedule.product(*both) * cotangent).sum(), (0, 1))
+    of_kernel, of_x = jax.jit(gradient)(kernel, x)
+    np.testing.assert_allclose(of_kernel, cotangent @ x.T, atol=1e-5)
+    np.testing.assert_allclose(of_x, kernel.T @ cotangent, atol=1e-5)
+
+
 def test_losses_and_soft_update_on_paper():
     errors = np.array([-3.0, 0.5])
     np.testing.assert_array_equal(dqn.td_loss(errors), [9, 0.25])
@@ -40,7 +63,7 @@ def test_losses_and_soft_update_on_paper():
 
 
 RING = dqn.Config(num_envs=2, round_steps=4, buffer_size=12, n_step=3, gamma=0.5).resolved()
-look_ahead = jax.jit(replay.look_ahead)
+n_step_transitions = jax.jit(buffer.n_step_transitions)
 
 
 @given(seed=st.integers(0, 1000), rounds=st.integers(1, 8))
@@ -52,9 +75,9 @@ def test_n_step_returns_stop_at_endings_and_at_the_newest_step(seed, rounds):
     step_at = np.zeros(12, int)
     step_at[kept % 12] = kept
     columns = reward[step_at, None], step_at[:, None], terminated[step_at, None]
-    buffer = replay.Transition(step_at, step_at, ended[step_at], *columns)
+    ring = state.Steps(step_at, step_at, ended[step_at], *columns)
 
-    got = np.hstack(look_ahead(buffer, np.arange(12), done, RING))
+    got = np.hstack(n_step_transitions(ring, np.arange(12), done, RING)[2:])
     for first in kept:
         path = [first]
         while len(path) < 3 and not ended[path[-1]] and path[-1] + 2 < done:
@@ -67,23 +90,47 @@ def test_n_step_returns_stop_at_endings_and_at_the_newest_step(seed, rounds):
 def test_rows_are_drawn_by_priority_and_weighted_against_it():
     config = dqn.Config(buffer_size=128, batch_size=4096, importance_exponent=1).resolved()
     priorities = np.r_[np.arange(1, 65) % 7 + 1, np.zeros(64)].astype(np.float32)
-    rows, importance = jax.jit(replay.sample)(KEY, priorities, 64, config)
+    rows, importance = jax.jit(buffer.sample)(KEY, priorities, 64, 0.0, config)
     shares = np.bincount(rows, minlength=128) / len(rows)
     np.testing.assert_allclose(shares, priorities / priorities.sum(), rtol=0.2)
     np.testing.assert_allclose(np.bincount(rows, importance) / len(rows), 1 / 64, rtol=0.2)
 
 
-def test_scales_follow_all_observations_and_fix_the_unit_after_the_warm_up():
-    config = dqn.Config(warmup_steps=10)
+def fitted_scales(batches):
+    scales = dqn.Scales.unit(batches.shape[2:], normalize=True, categories=0)
+    for number, batch in enumerate(batches):
+        scales = including(scales, batch, 1 / (number + 1))
+    return scales
+
+
+including, encode = jax.jit(dqn.Scales.including), jax.jit(dqn.Scales.encode)
+
+
+def test_scales_follow_all_observations_and_keep_the_unit_unless_it_is_outgrown():
     rows = np.random.default_rng(0).normal([5, 0, 7], [1e-3, 100, 0], (3, 8, 3))
-    including = jax.jit(dqn.Scales.including)
-    scales = dqn.Scales(np.zeros(3), np.ones(3), 1.0, 0.0, normalize=True, categories=0)
-    for index, largest in enumerate([2.0, -5.0, 9.0]):
-        scales = including(scales, rows[index], np.full(8, largest), 8 * index, config)
-    assert (scales.value, scales.largest_return) == (5, 9)
-    encoded = np.asarray(jax.jit(dqn.Scales.encode)(scales, rows.reshape(-1, 3)))
+    scales = fitted_scales(rows)
+    encoded = np.asarray(encode(scales, rows.reshape(-1, 3)))
     np.testing.assert_allclose(encoded.mean(0), 0, atol=0.02)
     np.testing.assert_allclose(encoded.std(0), [1, 1, 0], atol=0.06)
+    for largest, learning in [(2.0, False), (-5.0, False), (9.0, True)]:
+        scales = jax.jit(dqn.Scales.including_returns)(scales, largest, learning)
+    assert (scales.value, scales.largest_return) == (5, 9)
+    assert jax.jit(dqn.Scales.including_returns)(scales, 1e4, True).value == 1e4
+
+
+@given(rare=st.integers(1, 30), unit=st.sampled_from([1e-3, -1.0, 1e4]), usual=st.integers(0, 3))
+def test_rare_readings_stay_apart_however_rare(rare, unit, usual):
+    readings = np.zeros(30_000)
+    readings[np.random.default_rng(rare).choice(30_000, (2, rare), replace=False)] = [[1], [2]]
+    scales = fitted_scales(unit * (usual + readings.reshape(3, -1, 1)))
+    encoded = encode(scales, unit * (usual + np.arange(3.0)[:, None]))[:, 0]
+    np.testing.assert_allclose(np.abs(encoded), [0, 2.5, 5], atol=0.05)
+
+
+def test_pixels_are_mapped_to_0_and_1_however_few_are_lit():
+    lit = np.random.default_rng(0).random((2, 50, 4, 4, 3)) < [0.01, 0.5, 0]
+    images = lit * np.array([1.0, 255.0, 1.0]) + [0, -20, 0]
+    np.testing.assert_allclose(encode(fitted_scales(images), images), lit, atol=1e-6)
 
 
 @pytest.mark.parametrize(("shape", "stride"), [((2, 5, 4, 3), 1), ((2, 22, 25, 3), 2)])
@@ -114,6 +161,11 @@ def test_the_image_network_is_a_convolution(shape, stride):
         ({"tau": 2}, "tau must be between 0 and 1"),
         ({"learning_rate": -1}, "learning_rate"),
         ({"every_action": True}, "needs n_step=1"),
+        ({"method": "ppo"}, "method must be one of dqn, pqn"),
+        ({"method": "pqn", "prioritized": True}, "prioritized needs replay"),
+        ({"loss": "huber"}, "loss must be a function"),
+        ({"optimizer": optax.adam(1), "learning_rate": 1e-3}, "learning_rate has no effect"),
+        ({"optimizer": optax.adam(1), "learning_rate_decay": 0.9}, "decay has no effect"),
     ],
 )
 def test_bad_options_are_named(options, message):
@@ -125,3 +177,27 @@ def test_options_may_be_written_as_people_do():
     config = dqn.Config(steps=1e5, hidden=[32, 8], channels=4, tau=1).resolved()
     assert (config.steps, config.hidden, config.channels) == (100_000, (32, 8), (4,))
     assert isinstance(config.steps, int) and config.tau.dtype == np.float32
+
+
+def test_a_ready_made_optimizer_displaces_a_presets_rate_and_refuses_a_swept_one():
+    ready = optax.adam(1e-3)
+    for config in (dqn.Config(optimizer=ready), dqn.preset("Acrobot-v1").replace(optimizer=ready)):
+        assert config.resolved().learning_rate is config.resolved().learning_rate_decay is None
+        assert config.replace(optimizer=None).resolved().learning_rate == np.float32(1e-3)
+        for change in (
+            lambda rate, base=config: base.replace(learning_rate=rate),
+            lambda rate: dqn.Config(learning_rate=rate).replace(optimizer=ready),
+        ):
+            with pytest.raises(ValueError, match="learning_rate has no effect"):
+                jax.eval_shape(lambda rate, change=change: change(rate).resolved(), 0.1)
+
+
+def test_any_small_image_environment_gets_pqn():
+    for env in (
+        "Asterix-MinAtar",
+        "Seaquest-MinAtar",
+        envs.make("FourRooms-misc", use_visual_obs=True)[0],
+    ):
+        assert dqn.preset(env) == dqn.preset("Breakout-MinAtar")
+        assert (dqn.preset(env).method, dqn.preset(env, "dqn").method) == ("pqn", "dqn")
+    assert dqn.preset("no such id") == dqn.preset("Pendulum-v1") == dqn.Config()

@@ -10,7 +10,7 @@ import pytest
 from gymnax.environments.classic_control import CartPole
 
 import unsup_jax as uj
-from unsup_jax.dqn import training
+from unsup_jax.core import restarts
 
 pytestmark = pytest.mark.xdist_group("cartpole")  # one worker compiles the shared programs
 KEY = jax.random.key(0)
@@ -31,10 +31,8 @@ def first_checkpoint(key, params=PARAMS):
     return stopped.value.args[0]
 
 
-def first_state(key, params=PARAMS):
-    run = training.describe(key, ENV, params, CONFIG)
-    layout = jax.tree.structure(training._start.eval_shape(run))
-    return layout.unflatten(first_checkpoint(key, params).arrays)
+def by_hand(key, rounds, params=PARAMS):
+    return uj.run(uj.dqn.algorithm(ENV, CONFIG), key, params, steps=rounds)
 
 
 @pytest.fixture(scope="module")
@@ -44,12 +42,12 @@ def agent():
 
 def test_cartpole_is_solved_by_the_best_evaluated_network(agent):
     assert np.mean(uj.dqn.evaluate(agent, jax.random.key(1), ENV, PARAMS)) >= 475
-    assert agent.score == np.max(agent.history.evaluation_return)
+    assert agent.score >= 475
     assert not agent.diverged
 
 
 def test_an_agent_holds_no_buffer(agent):
-    assert sum(leaf.nbytes for leaf in jax.tree.leaves(agent)) < 25_000
+    assert sum(leaf.nbytes for leaf in jax.tree.leaves(agent)) < 2 * 25_000  # two networks
 
 
 def test_a_stopped_run_resumes_to_the_same_bits(agent, tmp_path, compilations):
@@ -59,7 +57,7 @@ def test_a_stopped_run_resumes_to_the_same_bits(agent, tmp_path, compilations):
         resumed = uj.dqn.train(
             KEY, ENV, PARAMS, CONFIG, resume=checkpoint, progress=lambda *now: told.append(now)
         )
-    assert not any("segment" in name for name in seen)
+    assert not any("advance" in name for name in seen)
     assert told == [(steps, 100_096) for steps in agent.history.steps.tolist()[1:]]
     jax.tree.map(np.testing.assert_array_equal, resumed, agent)
 
@@ -67,24 +65,46 @@ def test_a_stopped_run_resumes_to_the_same_bits(agent, tmp_path, compilations):
         ((jax.random.key(1), ENV, PARAMS, CONFIG), "key"),
         ((KEY, ENV, PARAMS.replace(gravity=1.0), CONFIG), "params.gravity"),
         ((KEY, ENV, PARAMS, CONFIG.replace(gamma=0.9)), "gamma"),
+        ((KEY, Unusual(), PARAMS, CONFIG), "network"),
+        ((KEY, ENV, PARAMS, CONFIG.replace(loss=abs)), "loss"),
     ]:
         with pytest.raises(ValueError, match=f"another run: its {name}"):
             uj.dqn.train(*other, resume=checkpoint)
 
 
+def test_train_is_the_public_algorithm_under_run(agent):
+    run = by_hand(KEY, CONFIG.rounds)
+    jax.tree.map(np.testing.assert_array_equal, run.model.weights, agent.final.weights)
+    assert run.model.score == agent.final_score == agent.final.score
+    assert run.history["updates"].sum() == agent.history.updates[-1]
+    assert np.isfinite(run.history["loss"]).all()
+
+
+def test_a_callback_sees_each_evaluation_as_it_happens(agent):
+    seen = {}
+    uj.dqn.train(KEY, ENV, PARAMS, CONFIG, callback=seen.__setitem__)
+    assert list(seen) == agent.history.steps.tolist()
+    for name, values in vars(agent.history).items():
+        np.testing.assert_array_equal([metrics[name] for metrics in seen.values()], values)
+
+
+def test_the_score_is_not_the_luckiest_evaluation():
+    """A network that does not learn is evaluated alike each time, and then in other episodes."""
+    agent = uj.dqn.train(KEY, ENV, PARAMS, CONFIG.replace(learning_rate=0))
+    assert agent.metrics["score"] == agent.score
+    assert agent.score not in agent.history.evaluation_return
+
+
 def test_seeds_differ_in_weights_exploration_and_replay():
-    runs = [training.describe(jax.random.key(seed), ENV, PARAMS, CONFIG) for seed in (0, 1)]
-    one, other = (jax.tree.leaves(training._start(run).learner.weights)[1] for run in runs)
-    assert not np.allclose(one, other)
-    one, other = (first_state(run.key) for run in runs)
-    # Early actions are nearly all random, and the carried key also draws the mini-batches.
+    one, other = (by_hand(jax.random.key(seed), 4).state for seed in (0, 1))
+    assert not np.allclose(*(jax.tree.leaves(each.learner.params)[1] for each in (one, other)))
+    # Early actions are nearly all random, and the same key also draws the mini-batches.
     assert np.mean(np.equal(one.buffer.action, other.buffer.action)[:500]) < 0.6
-    assert one.key != other.key
 
 
 def test_no_return_is_reported_before_an_episode_ends():
     endless = PARAMS.replace(x_threshold=1e9, theta_threshold_radians=1e9, max_steps_in_episode=700)
-    history = first_state(KEY, endless).best.history
+    history = by_hand(KEY, 50, endless).model.history
     assert np.isnan(history.training_return[0])
     assert history.evaluation_return[0] == 700  # with the physics that training was given
 
@@ -104,12 +124,38 @@ def test_a_run_that_diverges_says_so_even_if_its_numbers_stay_finite():
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(agent.weights))
 
 
-def test_the_buffer_is_never_copied(agent):
-    run = training.describe(KEY, ENV, PARAMS, CONFIG)
-    program = training._run_segment.lower(run, training._start(run), np.int32(0)).compile()
-    operations = re.findall(rf"= \w+\[{run.config.capacity}\b\S* ([\w-]+)\(", program.as_text())
+def test_the_buffer_is_never_copied_in_a_round(agent, monkeypatch):
+    advance, programs = restarts._advance_alone, []
+
+    def spy(*arguments):
+        programs.append(advance.lower(*arguments).compile())
+        raise Stop
+
+    monkeypatch.setattr(restarts, "_advance_alone", spy)
+    with pytest.raises(Stop):
+        uj.dqn.train(KEY, ENV, PARAMS, CONFIG)
+    capacity = CONFIG.resolved().capacity
+    operations = re.findall(rf"= \w+\[{capacity}\b\S* ([\w-]+)\(", programs[0].as_text())
     assert "dynamic-update-slice" in operations and "copy" not in operations
-    assert program.memory_analysis().temp_size_in_bytes < 4 * 4 * run.config.capacity
+    assert programs[0].memory_analysis().temp_size_in_bytes < 4 * 4 * capacity
+
+
+@pytest.mark.parametrize("env_id", ["CartPole-v1", "Breakout-MinAtar", "Asterix-MinAtar"])
+def test_an_accelerators_round_has_no_branch_and_no_loop_of_unknown_length(env_id):
+    env, params = uj.envs.make(env_id)
+    algorithm = uj.dqn.algorithm(env)
+    with uj.parallel.schedule("accelerator"):
+        state = jax.eval_shape(algorithm.init, KEY, params)
+        program = str(jax.make_jaxpr(algorithm.step)(KEY, state, params))
+    assert set(re.findall(r"\b(scan|cond|while)\[", program)) == {"scan"}
+
+
+@pytest.mark.parametrize("env_id", ["Freeway-MinAtar", "Catch-bsuite", "Pong-misc"])
+def test_environments_that_mix_float_types_train_with_x64_on(env_id):
+    with jax.enable_x64(True):
+        env, params = uj.envs.make(env_id)
+        train = jax.jit(lambda key, params: uj.dqn.train(key, env, params, CONFIG).score)
+        assert train.lower(KEY, params).out_info.dtype == np.float32
 
 
 def test_act_takes_one_observation_a_batch_or_a_tracer(agent, compilations):

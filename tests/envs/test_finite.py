@@ -27,3 +27,11 @@ def test_missteps_happen_as_often_as_the_parameters_say():
 
     shares = jax.jit(jax.vmap(arrivals))(np.array([0.1, 0.4]))
     np.testing.assert_allclose(shares, [[0, 0.9, 0, 0.1, 0, 0], [0, 0.6, 0, 0.4, 0, 0]], atol=0.03)
+
+
+def test_an_unavailable_action_is_refused():
+    rover = uj.mdp.mars_rover()
+    rewards = np.broadcast_to(np.reshape(rover.rewards, (6, -1)), (6, 2)).copy()
+    rewards[2, 1] = -np.inf
+    with pytest.raises(ValueError, match="no unavailable actions"):
+        uj.envs.from_mdp(rover.replace(rewards=rewards))

@@ -1,12 +1,14 @@
-"""`unsup-jax agent`: train a DQN agent, and watch it play."""
+"""`unsup-jax agent`: train a Q-learning agent, and watch it play."""
 
+import csv
 import dataclasses
+import itertools
 import logging
 import math
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from cyclopts import App, Parameter
 
@@ -22,10 +24,11 @@ from unsup_jax.cli.options import (
 from unsup_jax.cli.results import report
 from unsup_jax.cli.sweeping import NO_SWEEP, Floats, Integers, SweepOptions, run_sweep, single
 
-log = logging.getLogger(__name__)
-app = App(name="agent", help="Train a DQN agent, and watch it play.")
+logger = logging.getLogger(__name__)
+app = App(name="agent", help="Train a Q-learning agent, and watch it play.")
 
 EPISODES = 100
+ANY_GYMNASIUM = "gymnasium:ID is Gymnasium's, as is any id that gymnax lacks."
 Curves = dict[str, list["uj.dqn.Agent"]]  # each setting's seeds, by its label
 
 
@@ -47,6 +50,7 @@ class Learning:
     num_envs: Annotated[Integers, Parameter(help="Environments side by side.")] = None
     steps_per_update: Annotated[Integers, Parameter(help="Steps for each mini-batch.")] = None
     n_step: Annotated[Integers, Parameter(help="Rewards in a target.")] = None
+    trace_decay: Annotated[Floats, Parameter(help="PQN's λ.")] = None
     hidden: Annotated[
         Integers, Parameter(help="The widths of one network's layers, such as 128,128.")
     ] = None
@@ -64,9 +68,15 @@ PRESET = Learning()
 
 @app.command
 def train(
-    env: Annotated[str, Parameter(help="An id, such as CartPole-v1 or LunarLander-v3.")],
+    env: Annotated[str, Parameter(help=f"An id, such as CartPole-v1. {ANY_GYMNASIUM}")],
     /,
     *,
+    method: Annotated[
+        Literal["dqn", "pqn"] | None,
+        Parameter(help="With replay, or without. Default: pqn for small images, else dqn."),
+    ] = None,
+    start: Annotated[Path | None, Parameter(help="Train this saved agent further.")] = None,
+    log: Annotated[Path | None, Parameter(help="Add a CSV row here at each evaluation.")] = None,
     textbook: Annotated[bool, Parameter(help="Start from plain DQN, not the preset.")] = False,
     model: ModelOption = None,
     out: OutOption = None,
@@ -80,23 +90,34 @@ def train(
 
     A single run keeps its whole state in the --checkpoint folder, and a rerun goes on from there.
     """
-    check_outputs([], model=model, out=out, plot=plot, **sweep.outputs)
+    check_outputs([start], model=model, out=out, plot=plot, log=log, **sweep.outputs)
+    if textbook and (method or start):
+        raise ValueError("--textbook is a method of its own: leave out --method and --start")
 
     import jax
 
     environment, params = uj.envs.make(env)
-    preset = uj.dqn.textbook() if textbook else uj.dqn.preset(env)
+    earlier = start and _load_agent(start)
+    if earlier and not method:
+        preset = earlier.config
+    else:
+        preset = uj.dqn.textbook() if textbook else uj.dqn.preset(environment, method)
     options = vars(learning) | {"hidden": learning.hidden and tuple(learning.hidden)}
 
-    def fit(key: Any, setting: dict[str, Any], **plain: Any) -> "uj.dqn.Agent":
-        return uj.dqn.train(key, environment, params, preset.replace(**setting), **plain)
+    def fit(key: Any, setting: dict[str, Any], **hooks: Any) -> "uj.dqn.Agent":
+        config = preset.replace(**setting)  # runs side by side cannot share a Gymnasium environment
+        return uj.dqn.train(key, *uj.envs.make(env), config, start=earlier, **hooks)
 
     key = jax.random.key(seed)
     if dataclasses.replace(sweep, checkpoint=None).wanted(options):
+        if log:
+            raise ValueError("--log follows a single run: --out has the curves of a sweep")
+        if sweep.checkpoint and params is None:
+            raise ValueError("--checkpoint keeps a single Gymnasium run, but not a sweep of them")
         agent, curves, details = _train_many(fit, key, env, options, sweep)
     else:
         # A sweep gives its first seed this key.
-        agent = _train_one(partial(fit, jax.random.fold_in(key, 0), single(options)), sweep)
+        agent = _train_one(partial(fit, jax.random.fold_in(key, 0), single(options)), sweep, log)
         curves, details = {"": [agent]}, {}
 
     if model:
@@ -105,8 +126,13 @@ def train(
         uj.io.write_table(out, _curve_table(curves))
     if plot:
         uj.plot.save_figure(plot, uj.plot.learning_curves(curves))
-    trained = {"steps": agent.history.steps[-1], "best_evaluation": agent.score}
-    report({"environment": env} | trained | details | _test(agent, key, env), json=json, out=out)
+    trained = {
+        "environment": env,
+        "steps": agent.history.steps[-1],
+        "best_evaluation": agent.history.evaluation_return.max(),
+        "final_evaluation": agent.final_score,
+    }
+    report(trained | details | _test(agent, key, environment, params), json=json, out=out)
 
 
 @app.command
@@ -115,6 +141,8 @@ def play(
     /,
     *,
     episodes: Annotated[int, Parameter(help="How many to play.")] = EPISODES,
+    env: Annotated[str | None, Parameter(help="Play here, not where it was trained.")] = None,
+    final: Annotated[bool, Parameter(help="Play the final network, not the best.")] = False,
     gif: Annotated[Path | None, Parameter(help="Draw one more episode here.")] = None,
     seed: SeedOption = 0,
     json: JsonOption = False,
@@ -124,13 +152,16 @@ def play(
 
     import jax
 
-    agent, key = uj.load(model), jax.random.key(seed)
-    if not isinstance(agent, uj.dqn.Agent):
-        raise ValueError(f"{model} holds no agent, but a {type(agent).__name__}")
-    result = {"environment": agent.environment} | _test(agent, key, agent.environment, episodes)
+    agent, key = _load_agent(model), jax.random.key(seed)
+    agent = agent.final if final else agent
+    environment, params = uj.envs.make(env) if env else uj.envs.remake(agent)
+    if gif and params is None:
+        raise ValueError("--gif draws gymnax environments, not Gymnasium's")
+    result = {"environment": env or agent.environment}
+    result |= _test(agent, key, environment, params, episodes)
     if gif:
         policy = partial(uj.dqn.act, agent)
-        result["gif_return"] = uj.plot.save_gif(gif, key, *uj.envs.make(agent.environment), policy)
+        result["gif_return"] = uj.plot.save_gif(gif, key, environment, params, policy)
     report(result, json=json)
 
 
@@ -141,25 +172,49 @@ def predict_columns(agent: "uj.dqn.Agent", table: "uj.io.Table") -> dict[str, An
     names = uj.io.feature_columns(table, exclude=["action"])
     if len(names) != size:
         raise ValueError(
-            f"an observation of {agent.environment} is {size} numbers, "
+            f"an observation of {agent.environment or 'the agent'} is {size} numbers, "
             f"but {table.source} has {len(names)} numeric columns: {listed(names)}"
         )
-    log.info(f"{table.source}: an observation is {listed(names)}, in this order")
+    logger.info(f"{table.source}: an observation is {listed(names)}, in this order")
     observations = table.numbers(names).reshape(-1, *agent.observation_shape)
     return {"action": uj.dqn.act(agent, observations)}
 
 
-def _train_one(fit: Callable[..., "uj.dqn.Agent"], sweep: SweepOptions) -> "uj.dqn.Agent":
-    resumable: dict[str, Any] = {}
+def _load_agent(path: Path) -> "uj.dqn.Agent":
+    if not isinstance(agent := uj.load(path), uj.dqn.Agent):
+        raise ValueError(f"{path} holds no agent, but a {type(agent).__name__}")
+    return agent
+
+
+def _csv_log(path: Path, append: bool) -> Callable[[int, dict[str, Any]], None]:
+    """A callback whose row is on disk when it returns. An older file lasts until the first row."""
+    names = list(uj.dqn.History.__annotations__)
+    modes = itertools.chain(["a" if append else "w"], itertools.repeat("a"))
+
+    def write(steps: int, metrics: dict[str, Any]) -> None:
+        cells = ["" if math.isnan(metrics[name]) else metrics[name] for name in names]
+        with path.open(next(modes), newline="") as file:
+            rows = [cells] if path.stat().st_size else [names, cells]
+            csv.writer(file, lineterminator="\n").writerows(rows)
+
+    return write
+
+
+def _train_one(
+    fit: Callable[..., "uj.dqn.Agent"], sweep: SweepOptions, log: Path | None
+) -> "uj.dqn.Agent":
+    hooks: dict[str, Any] = {}
     if sweep.checkpoint:
         sweep.checkpoint.mkdir(parents=True, exist_ok=True)
         path = sweep.checkpoint / "training.uj"
-        resumable["checkpoint"] = partial(uj.save, path)
+        hooks["checkpoint"] = partial(uj.save, path)
         if path.exists():
-            log.info(f"resuming from {path}")
-            resumable["resume"] = uj.load(path)
+            logger.info(f"resuming from {path}")
+            hooks["resume"] = uj.load(path)
+    if log:
+        hooks["callback"] = _csv_log(log, append="resume" in hooks)
     with uj.io.progress_bar("Training") as progress:
-        agent = fit(progress=progress, **resumable)
+        agent = fit(progress=progress, **hooks)
     if agent.diverged:
         raise ValueError("training diverged: try a lower --learning-rate or --tau")
     return agent
@@ -183,7 +238,14 @@ def _train_many(
     static = [field.name for field in fields if field.metadata.get("static")]
     axes = {name: each for name, each in options.items() if isinstance(each, list) and each[1:]}
     result, best = run_sweep(
-        run, key, single(options) | axes, sweep, metric="return", direction="max", static=static
+        run,
+        key,
+        single(options) | axes,
+        sweep,
+        metric="return",
+        direction="max",
+        static=static,
+        compiled=uj.envs.make(env)[1] is not None,
     )
     curves: Curves = {}
     for row, output in zip(result.table.to_dicts(), result.outputs, strict=True):
@@ -195,10 +257,12 @@ def _train_many(
     return best.output["agent"], curves, details
 
 
-def _test(agent: "uj.dqn.Agent", key: Any, env: str, episodes: int = EPISODES) -> dict[str, Any]:
+def _test(
+    agent: "uj.dqn.Agent", key: Any, env: Any, params: Any, episodes: int = EPISODES
+) -> dict[str, Any]:
     import numpy as np
 
-    returns = np.asarray(uj.dqn.evaluate(agent, key, *uj.envs.make(env), episodes))
+    returns = np.asarray(uj.dqn.evaluate(agent, key, env, params, episodes))
     return {
         "episodes": episodes,
         "mean_return": returns.mean(),

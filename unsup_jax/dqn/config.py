@@ -1,17 +1,24 @@
-"""DQN's options."""
+"""Entry: an agent's options, and the checks on them."""
 
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Literal, Self, get_args
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
+from jax import Array
 
 from unsup_jax.core import checks
 from unsup_jax.core.record import Record, static
-from unsup_jax.dqn.steps import epsilon_at
+from unsup_jax.dqn.formulas import QFunction, Transition, epsilon_at
+
+Method = Literal["dqn", "pqn"]
+Optimizer = optax.GradientTransformation
 
 MOST_STEPS = 2**30  # steps are counted in 32 bits
+RATES = {"learning_rate": 1e-3, "learning_rate_decay": 0.9}
 
 
 class Config(Record, saved_as="dqn.Config"):
@@ -20,6 +27,9 @@ class Config(Record, saved_as="dqn.Config"):
     A step is one action in one environment, so no option changes its meaning with `num_envs`.
     Static fields set a shape or pick code. The others may be traced.
     """
+
+    # DQN learns from a replay buffer, PQN from the latest round alone.
+    method: Method = static(default="dqn")
 
     # Length. Training goes in rounds: act for `round_steps`, then make the updates that are due.
     steps: int = static(default=200_000)
@@ -32,7 +42,8 @@ class Config(Record, saved_as="dqn.Config"):
     hidden: tuple[int, ...] = static(default=(64, 64))
     channels: tuple[int, ...] = static(default=(16,))  # convolutions, for images only
     dueling: bool = static(default=True)
-    network: Any = static(default=None)  # a flax module, in place of the three above
+    layer_norm: bool = static(default=False)  # after each dense layer
+    network: Any = static(default=None)  # a linen or nnx module, in place of the four above
     normalize: bool = static(default=True)  # observations and values, to about unit size
 
     # What it learns from
@@ -41,7 +52,10 @@ class Config(Record, saved_as="dqn.Config"):
     double: bool = static(default=True)
     n_step: int = static(default=3)
     every_action: bool = static(default=False)  # needs n_step=1
+    trace_decay: float = 0.65  # PQN's λ, in place of the four above
     huber: bool = static(default=False)
+    target: Callable[[Transition, QFunction, QFunction], Array] | None = static(default=None)
+    loss: Callable[[Array], Array] | None = static(default=None)
 
     # Replay
     buffer_size: int = static(default=100_000)
@@ -50,20 +64,38 @@ class Config(Record, saved_as="dqn.Config"):
     priority_exponent: float = 0.6
     importance_exponent: float = 0.4  # at the start; it rises to 1
 
-    # The optimiser
-    learning_rate: float = 1e-3
-    learning_rate_decay: float = 0.9  # the share of the rate that is gone by the last step
-    optimizer: Any = static(default=None)  # optax's, or a function of the rate; None is Adam
+    # The optimiser. A ready-made one is used as it is, and the two numbers are then None.
+    learning_rate: Any = RATES["learning_rate"]
+    learning_rate_decay: Any = RATES["learning_rate_decay"]  # the share that is gone by the end
+    optimizer: Optimizer | Callable[[Array], Optimizer] | None = static(default=None)
 
     # Exploration
     epsilon_start: float = 1.0
     epsilon_end: float = 0.01
     epsilon_fraction: float = 0.3  # the share of the run over which ε falls
     persistence: float = 0.0  # the chance that a step explores, or not, just as the one before
+    explore: Callable[[Array, Array, Array], Array] | None = static(default=None)
 
     # Greedy evaluations, evenly spaced. The best one's weights are kept.
     evaluations: int = static(default=20)
     evaluation_episodes: int = static(default=16)
+
+    def __post_init__(self) -> None:
+        if self.has_ready_optimizer:
+            for name, default in RATES.items():
+                if getattr(self, name) is default:  # the very object, so nobody gave it
+                    object.__setattr__(self, name, None)
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some options changed. A ready-made optimiser displaces an earlier rate."""
+        if isinstance(changes.get("optimizer"), Optimizer):
+            swept = [name for name in RATES if isinstance(getattr(self, name), jax.core.Tracer)]
+            changes = {name: None for name in RATES if name not in swept} | changes
+        return super().replace(**changes)
+
+    @property
+    def has_ready_optimizer(self) -> bool:
+        return isinstance(self.optimizer, Optimizer)
 
     @property
     def rounds(self) -> int:
@@ -79,16 +111,16 @@ class Config(Record, saved_as="dqn.Config"):
         return min(math.ceil(self.buffer_size / self.round_steps), self.rounds) * self.round_steps
 
     @property
-    def evaluation_rounds(self) -> np.ndarray:
+    def evaluation_rounds(self) -> tuple[int, ...]:
         """0, then the number of rounds that are done at each evaluation."""
         count = min(self.evaluations, self.rounds)
-        return np.arange(count + 1) * self.rounds // count
+        return tuple(number * self.rounds // count for number in range(count + 1))
 
-    def progress(self, step: jax.Array) -> jax.Array:
+    def progress(self, step: Array) -> Array:
         """The share of the run that is done."""
-        return jnp.float32(step) / (self.rounds * self.round_steps)
+        return jnp.minimum(jnp.float32(step) / (self.rounds * self.round_steps), 1)
 
-    def epsilon(self, step: jax.Array) -> jax.Array:
+    def epsilon(self, step: Array) -> Array:
         length = self.epsilon_fraction * self.steps
         return epsilon_at(jnp.float32(step), self.epsilon_start, self.epsilon_end, length)
 
@@ -102,17 +134,44 @@ class Config(Record, saved_as="dqn.Config"):
             warmup_steps=min(_count(self.warmup_steps, "warmup_steps", 0), counts["steps"] // 2),
             hidden=_widths(self.hidden, "hidden"),
             channels=_widths(self.channels, "channels"),
+            **self._rates(),
         )
         sized._check_ranges()
+        sized._check_parts()
         return jax.tree.map(_as_float32, sized)
+
+    def _rates(self) -> dict[str, Any]:
+        given = {name: getattr(self, name) for name in RATES if getattr(self, name) is not None}
+        if not self.has_ready_optimizer:
+            rates = RATES | given
+            checks.require_between(rates["learning_rate"], "learning_rate", 0)
+            checks.require_between(rates["learning_rate_decay"], "learning_rate_decay", 0, 1)
+            return rates
+        for name, value in given.items():
+            if name == "learning_rate" or isinstance(value, jax.core.Tracer) or value != 0:
+                raise ValueError(
+                    f"{name} has no effect on a ready-made optimizer: leave it out, "
+                    "or pass a function of the rate such as optimizer=optax.adam"
+                )
+        return dict.fromkeys(RATES)
 
     def _check_ranges(self) -> None:
         checks.require_between(self.steps, "steps", 1, MOST_STEPS)
         for name in _SHARES:
             checks.require_between(getattr(self, name), name, 0, 1)
-        checks.require_between(self.learning_rate, "learning_rate", 0)
         if not isinstance(self.gamma, jax.core.Tracer) and not 0 <= self.gamma < 1:
             raise ValueError(f"gamma must be at least 0 and below 1, but is {self.gamma}")
+
+    def _check_parts(self) -> None:
+        checks.require_choice(self.method, "method", get_args(Method))
+        for name in ("explore", "target", "loss", "optimizer"):
+            if not isinstance(part := getattr(self, name), Optimizer | None) and not callable(part):
+                raise ValueError(f"{name} must be a function, but is {part!r}")
+        if self.loss and self.huber:
+            raise ValueError("huber has no effect on your own loss: leave one of them out")
+        for name in ("every_action", "prioritized"):
+            if self.method == "pqn" and getattr(self, name):
+                raise ValueError(f'{name} needs replay: start from preset(env, method="dqn")')
         if self.every_action and self.n_step > 1:
             raise ValueError(
                 f"every_action needs n_step=1, not {self.n_step}: only one action is followed up"
@@ -134,7 +193,7 @@ _SHARES = (
     "tau",
     "priority_exponent",
     "importance_exponent",
-    "learning_rate_decay",
+    "trace_decay",
     "epsilon_start",
     "epsilon_end",
     "epsilon_fraction",

@@ -3,13 +3,11 @@
 Inside it the batch is the last axis, which gives XLA's fast matrix products on a CPU.
 """
 
-from functools import cache
-
 import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
-from unsup_jax.dqn.config import Config
+from unsup_jax.dqn.schedule import product
 
 KERNEL = 3
 LARGE_IMAGE = 20  # pixels a side, beyond which a convolution also halves the image
@@ -26,7 +24,7 @@ class Linear(nn.Module):
         start = nn.initializers.variance_scaling(self.gain, "fan_in", "uniform", 1, 0)
         kernel = self.param("kernel", start, (self.width, len(x)), jnp.float32)
         bias = self.param("bias", nn.initializers.zeros, (self.width, 1), jnp.float32)
-        return (kernel @ x.reshape(len(x), -1) + bias).reshape(self.width, *x.shape[1:])
+        return (product(kernel, x.reshape(len(x), -1)) + bias).reshape(self.width, *x.shape[1:])
 
 
 class QNetwork(nn.Module):
@@ -36,6 +34,7 @@ class QNetwork(nn.Module):
     hidden: tuple[int, ...]
     channels: tuple[int, ...]
     dueling: bool
+    layer_norm: bool = False
 
     @nn.compact
     def __call__(self, observations: Array) -> Array:
@@ -45,22 +44,16 @@ class QNetwork(nn.Module):
                 x = nn.relu(Linear(channels)(_patches(x)))
         x = x.reshape(-1, len(observations))
         for width in self.hidden:
-            x = nn.relu(Linear(width)(x))
+            x = Linear(width)(x)
+            if self.layer_norm:
+                x = nn.LayerNorm(reduction_axes=0, feature_axes=0)(x)
+            x = nn.relu(x)
         # Q starts near 0, so that the first targets hold the rewards and little noise.
         q = Linear(self.num_actions + self.dueling, gain=1e-3)(x)
         if self.dueling:
             value, advantage = q[:1], q[1:]
             q = value + advantage - advantage.mean(0, keepdims=True)
         return q.T
-
-
-_built_in = cache(QNetwork)  # making a flax module takes longer than one observation's Q-values
-
-
-def build_network(config: Config, num_actions: int) -> nn.Module:
-    if config.network is not None:
-        return config.network
-    return _built_in(num_actions, config.hidden, config.channels, config.dueling)
 
 
 def _patches(images: Array) -> Array:

@@ -1,6 +1,13 @@
 """Tuned options for known environments."""
 
-from unsup_jax.dqn.config import Config
+from typing import Any, get_args
+
+from unsup_jax.core import checks
+from unsup_jax.dqn.config import Config, Method
+from unsup_jax.dqn.tasks import open_task
+from unsup_jax.envs.registry import GYMNASIUM, make
+
+SMALL_IMAGE = 48 * 48  # pixels
 
 _PRESETS = {
     "CartPole-v1": Config(
@@ -28,27 +35,89 @@ _PRESETS = {
     ),
     "Truck-v0": Config(gamma=0.98),
     "Helicopter-v0": Config(steps=300_000, gamma=0.95),
-    "Breakout-MinAtar": Config(
-        steps=300_000,
-        steps_per_update=16,
-        round_steps=128,
-        hidden=(64,),
+}
+
+_PQN = Config(
+    method="pqn",
+    steps=1220 * 4096,
+    num_envs=128,
+    round_steps=4096,
+    steps_per_update=64,
+    batch_size=128,  # so each step is fitted twice
+    warmup_steps=0,
+    hidden=(128,),
+    layer_norm=True,
+    learning_rate=1e-3,
+    learning_rate_decay=1.0,
+    epsilon_fraction=0.1,
+    evaluations=5,
+    evaluation_episodes=32,
+)
+_IMAGE_PRESETS = {
+    "pqn": _PQN,
+    "dqn": Config(
+        steps=2_000_000,
+        num_envs=32,
+        steps_per_update=32,
+        round_steps=512,
+        warmup_steps=5_000,
+        hidden=(128,),
+        layer_norm=True,
         tau=0.02,
         double=False,
-        buffer_size=50_000,
-        batch_size=32,
-        evaluations=10,
+        epsilon_fraction=0.1,
+        evaluations=5,
+        evaluation_episodes=32,
     ),
+}
+_VECTOR_PRESETS = {
+    "pqn": _PQN.replace(
+        steps=500_000,
+        num_envs=32,
+        round_steps=1024,
+        steps_per_update=32,
+        hidden=(64, 64),
+        epsilon_fraction=0.2,
+        evaluations=20,
+    ),
+    "dqn": Config(),
 }
 
 
-def preset(env_id: str) -> Config:
-    """The tuned options for an environment, or the defaults where it has none."""
-    return _PRESETS.get(env_id, Config())
+def preset(env: Any, method: Method | None = None) -> Config:
+    """The options that suit an environment.
+
+    Args:
+        env: an id, or a gymnax or Gymnasium environment.
+        method: "dqn" or "pqn". By default PQN where observations are small images, else DQN.
+
+    Returns:
+        Tuned options for a known id or for small images, and otherwise the defaults.
+    """
+    if method is not None:
+        checks.require_choice(method, "method", get_args(Method))
+    if isinstance(env, str):
+        if method != "pqn" and (tuned := _PRESETS.get(env.removeprefix(GYMNASIUM))):
+            return tuned
+        try:
+            task = open_task(*make(env))[2]
+        except (ValueError, OSError):  # the id of something else, or of no task for DQN
+            return _VECTOR_PRESETS[method or "dqn"]
+    else:
+        task = open_task(env, None)[2]
+    shape = task.observation_shape
+    if len(shape) == 3 and shape[0] * shape[1] <= SMALL_IMAGE:
+        return _IMAGE_PRESETS[method or "pqn"]
+    tuned = _PRESETS.get(task.name) if method != "pqn" else None
+    return tuned or _VECTOR_PRESETS[method or "dqn"]
 
 
 def textbook() -> Config:
-    """DQN with no refinement: replay, mini-batches, squared error, soft updates, ε-greedy."""
+    """DQN with no refinement: replay, mini-batches, squared error, soft updates, ε-greedy.
+
+    Returns:
+        Its options.
+    """
     return Config(
         num_envs=1,
         round_steps=1,

@@ -1,118 +1,91 @@
-"""What a training run is given, what it carries from round to round, and how that starts."""
+"""What a run is given, and what it carries from round to round."""
 
-from typing import Any
+from typing import NamedTuple
 
-import jax
+import chex
 import jax.numpy as jnp
-import numpy as np
 import optax
 from jax import Array
 
 from unsup_jax.core.record import Record, static
-from unsup_jax.dqn.agent import Agent, History
+from unsup_jax.dqn.agent import ActionValues, Agent
 from unsup_jax.dqn.config import Config
-from unsup_jax.dqn.networks import build_network
-from unsup_jax.dqn.replay import Transition, empty_buffer
-from unsup_jax.dqn.scales import Scales, as_features
+from unsup_jax.dqn.modules import Network, Params
+from unsup_jax.dqn.scales import Scales
 
 
-class Run(Record):
-    """The arguments of `train`. They never change."""
+class Task(NamedTuple):
+    """What sets an agent's shapes."""
 
-    key: Array
-    params: Any
+    name: str
+    observation_shape: tuple[int, ...]
+    num_actions: int
+    categories: int = 0  # see Scales
+    first_action: int = 0
+
+
+class Setup(Record):
+    """What never changes during a run."""
+
     config: Config
-    env: Any = static()
-    num_actions: int = static()
-    categories: int = static()  # see Scales
+    network: Network
+    start: Agent | None
+    task: Task = static()
 
-    @property
-    def network(self) -> Any:
-        return build_network(self.config, self.num_actions)
 
-    @property
-    def optimizer(self) -> optax.GradientTransformation:
-        chosen, rate = self.config.optimizer, self.config.learning_rate
-        if chosen is None:  # one long vector takes fewer operations than one for each layer
-            return optax.flatten(optax.adam(rate))
-        return chosen(rate) if callable(chosen) else chosen
+class Steps(Record):
+    """Steps in environments, along the leading axes.
+
+    The last three fields have an axis for the actions that were tried: the one taken, or all.
+    """
+
+    observation: Array
+    action: Array
+    ended: Array  # by termination or by the time limit
+    reward: Array
+    next_observation: Array  # where an episode ended, its last one and not the next one's first
+    terminated: Array
 
 
 class Actors(Record):
     """The environments, one along the first axis for each."""
 
-    env_state: Any
+    env_state: chex.ArrayTree
     observation: Array
-    draw: Array  # the random number behind the last ε-greedy choice
+    key: Array  # behind the latest choice of an action
     returns: Array  # the episode's rewards so far: their sum, and their sum with older ones faded
 
 
 class Learner(Record):
-    weights: Any
-    target_weights: Any
-    optimizer_state: Any
+    params: Params
+    target_params: Params | None
+    optimizer_state: optax.OptState
 
 
 class Tally(Record):
-    """What a round reports. Tallies add up."""
+    """Sums over rounds."""
 
-    episodes: Any = 0
-    returns: Any = 0.0
-    updates: Any = 0
-    loss: Any = np.float32(0)
-    blowups: Any = np.int32(0)
+    episodes: Array
+    returns: Array
+    updates: Array
+    loss: Array
+    faults: Array  # rounds with values that no return could reach, or actions that do not exist
+
+    @classmethod
+    def zero(cls) -> "Tally":
+        count, total = jnp.int32(0), jnp.float32(0)
+        return cls(count, total, count, total, count)
 
 
 class State(Record):
-    key: Array
-    evaluation_key: Array  # the same every time, so that evaluations meet the same episodes
-    actors: Actors
-    buffer: Transition
-    priorities: Array | None
+    steps: Array  # taken so far
+    actors: Actors | None
     learner: Learner
     scales: Scales
-    best: Agent
+    buffer: Steps | None  # None without replay
+    priorities: Array | None  # None where replay is uniform
+    tally: Tally
+    evaluation_key: Array  # the same every time, so that evaluations meet the same episodes
 
-
-def start(run: Run) -> State:
-    """Fresh episodes, fresh weights and an empty buffer."""
-    config = run.config
-    keys = jax.random.split(run.key, 3 + config.num_envs)
-    observations, env_states = jax.vmap(run.env.reset, (0, None))(keys[3:], run.params)
-    observations = jax.vmap(as_features)(observations)
-    draws = (jnp.arange(config.num_envs, dtype=jnp.float32) + 0.5) / config.num_envs
-    shape = observations.shape[1:]
-
-    scales = Scales.unit(shape, config.normalize, run.categories)
-    q, weights = run.network.init_with_output(keys[2], scales.encode(observations))
-    if jnp.shape(q) != (config.num_envs, run.num_actions):
-        raise ValueError(
-            f"the network must map {config.num_envs} observations to {config.num_envs} × "
-            f"{run.num_actions} Q-values, but gives shape {jnp.shape(q)}"
-        )
-    agent = Agent(
-        weights=weights,
-        scales=scales,
-        score=jnp.float32(-jnp.inf),
-        diverged=jnp.bool(False),
-        history=_empty_history(len(config.evaluation_rounds) - 1),
-        config=config,
-        environment=run.env.name,
-        observation_shape=shape,
-        num_actions=run.num_actions,
-    )
-    return State(
-        key=keys[0],
-        evaluation_key=keys[1],
-        actors=Actors(env_states, observations, draws, jnp.zeros((len(draws), 2), jnp.float32)),
-        buffer=empty_buffer(config.capacity, shape, run.num_actions if config.every_action else 1),
-        priorities=jnp.zeros(config.capacity, jnp.float32) if config.prioritized else None,
-        learner=Learner(weights, weights, run.optimizer.init(weights)),
-        scales=scales,
-        best=agent,
-    )
-
-
-def _empty_history(entries: int) -> History:
-    counts, missing = jnp.zeros(entries, jnp.int32), jnp.full(entries, jnp.nan, jnp.float32)
-    return History(counts, counts, missing, missing, missing, missing)
+    def online(self, network: Network, key: Array | None = None) -> ActionValues:
+        return ActionValues(network, self.learner.params, self.scales, key)

@@ -33,6 +33,14 @@ class FiniteEnv(DiscreteEnv):
 
     def __init__(self, mdp: problem.MDP, start: Any = None) -> None:
         self._mdp = problem.checked(mdp)
+        if (
+            not isinstance(rewards := self._mdp.rewards, jax.core.Tracer)
+            and rewards.min() == -jnp.inf
+        ):
+            raise ValueError(
+                "an environment has no unavailable actions, since an agent would try them: "
+                "give those whose reward is -inf a finite penalty"
+            )
         self._start = problem.checked_start(self._mdp, start)
 
     @property
