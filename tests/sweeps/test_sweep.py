@@ -280,15 +280,30 @@ def test_outputs_that_cannot_fit_are_refused_at_once():
         uj.sweep(lambda key: jnp.zeros(10**9), KEY, seeds=10**4)
 
 
-def test_float64_data_and_results_are_never_rounded():
-    times = 1.7e9 + np.arange(4.0)[:, None]
+def test_float64_settings_and_results_are_never_rounded():
+    x = np.array([[0.1], [0.2], [1e9]])
 
     def function(key, x, offset):
-        return {"total": jnp.sum(x - offset) + 0 * jax.random.normal(key), "origin": x.mean(axis=0)}
+        total = jnp.sum(x[:2]) + (offset - 1.7e9) + 0 * jax.random.normal(key)
+        return {"total": total, "last": x[-1] + 0.5}
 
-    result = uj.sweep(function, KEY, x=[times, times + 0.25], offset=[1.7e9, 1.7e9 + 1])
-    assert result.table["total"].to_list() == [6, 2, 7, 3]
-    assert result.output(-1)["origin"] == [1.7e9 + 1.75]
+    result = uj.sweep(function, KEY, x=[x, x + 1], offset=[1.7e9, 1.7e9 + 1])
+    np.testing.assert_allclose(result.table["total"], [0.3, 1.3, 2.3, 3.3], rtol=1e-6)
+    assert result.output(-1)["last"] == [1e9 + 1.5]
+
+
+@pytest.mark.parametrize("origin", [[5e5, 5.4e6], [1.7e9, 0]])
+@pytest.mark.parametrize("passed", [False, True])
+def test_data_that_float32_cannot_resolve_gets_the_eager_answer(origin, passed):
+    x = origin + np.random.default_rng(0).normal(0, 0.05, (60, 2))
+
+    def error(key, tol, x):
+        model = uj.kmeans.fit(key, x[:40], 2, tol=tol, restarts=1, refine=False)
+        return uj.kmeans.distortion(x[40:], model.centroids)
+
+    function, data = (error, {"x": x}) if passed else (lambda key, tol: error(key, tol, x), {})
+    result = uj.sweep(function, KEY, tol=[0.0, 1e-3], **data)
+    assert result.outputs == by_hand(error, result, x=x) and max(result.outputs) < 0.01
 
 
 def test_named_seeds_get_their_own_keys(mode):

@@ -11,11 +11,14 @@ from unsup_jax import parallel
 from unsup_jax.core import checks
 from unsup_jax.sweeps.groups import CompiledGroup, EagerGroup, Group, Job
 from unsup_jax.sweeps.outcomes import describe
+from unsup_jax.sweeps.resolution import keeps, refers_to_fine_data
 
 
 def plan(job: Job) -> list[Group]:
-    traceable = [name for name, axis in job.space.axes.items() if _can_be_traced(axis)]
     settings = range(len(job.space.choices))
+    if refers_to_fine_data(job.function, job.space.fixed, job.space.axes):
+        return [EagerGroup(job, settings)]
+    traceable = [name for name, axis in job.space.axes.items() if _can_be_traced(axis)]
     groups = _split(job, settings, [name for name in traceable if name not in job.static])
     compiled = [group for group in groups if isinstance(group, CompiledGroup)]
     needed = sum(group.output_bytes for group in compiled)
@@ -74,7 +77,7 @@ def _can_be_traced(axis: list[Any]) -> bool:
         return tree, [np.shape(leaf) if _is_number(leaf) else id(leaf) for leaf in leaves]
 
     first = outline(axis[0])
-    return all(outline(value) == first for value in axis) and all(map(_keeps, _differing(axis)))
+    return all(outline(value) == first for value in axis) and all(map(keeps, _differing(axis)))
 
 
 def _differing(axis: list[Any]) -> list[np.ndarray]:
@@ -82,18 +85,6 @@ def _differing(axis: list[Any]) -> list[np.ndarray]:
     leaves = zip(*map(jax.tree.leaves, axis), strict=True)
     columns = [np.array(each) for each in leaves if any(leaf is not each[0] for leaf in each)]
     return [column for column in columns if (column != column[0]).any()]
-
-
-def _keeps(column: np.ndarray) -> bool:
-    """Whether JAX's precision holds these values: data exactly, and settings well apart."""
-    with np.errstate(all="ignore"):
-        narrow = column.astype(jax.dtypes.canonicalize_dtype(column.dtype))
-        if column.ndim > 1 or column.dtype.kind != "f":
-            return np.array_equal(narrow, column, equal_nan=True)
-        finite = np.isfinite(column)
-        values, errors = column[finite], abs(narrow - column)[finite]
-        spread = np.ptp(values) if len(values) > 1 else np.inf
-        return bool((errors <= np.minimum(1e-6 * abs(values), 1e-3 * spread)).all())
 
 
 def _is_number(leaf: Any) -> bool:
