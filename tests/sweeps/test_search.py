@@ -41,6 +41,19 @@ def test_survivors_end_as_whole_runs_would(schedule, stepping):
     assert seen == sorted(seen) and seen[-1] == (2 * (16 * 4 + 4 * 8),) * 2
 
 
+def test_a_second_search_of_a_method_compiles_nothing(compilations):
+    def search(gammas):
+        rover = uj.mdp.mars_rover(0.1)
+        return uj.sweeps.halving(
+            uj.mdp.algorithm, KEY, rover, steps=6, method="value", gamma=gammas
+        )
+
+    search(np.linspace(0.1, 0.9, 8))
+    with compilations() as seen:
+        assert search(np.linspace(0.2, 0.9, 8)).best.setting == {"gamma": 0.2}
+    assert seen == []
+
+
 def test_a_score_ranks_settings_of_any_shape_and_failures_drop_out(tmp_path):
     def score(key, model):
         return model[:, 0].sum()

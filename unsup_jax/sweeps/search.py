@@ -143,7 +143,7 @@ def _advance(
 ) -> _Reached:
     if isinstance(carried[0], Exception):
         raise carried[0]
-    done, steps = _common(carried[1])
+    done, steps = jax.jit(_common)(carried[1])  # which JAX traces once, so programs are reused
     start = Run.at(key, carried[0], done)
     reached = run(algorithm(**setting), key, data, steps=steps, start=start, history=False)
     metrics = read_scalars(reached.metrics)
