@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from unsup_jax import __version__
+from unsup_jax.core.driver import Run
 from unsup_jax.core.record import Record
 from unsup_jax.parallel.schedules import by_schedule, device
 from unsup_jax.sweeps.groups import Job
@@ -45,6 +46,8 @@ def hardware() -> dict[str, Any]:
 
 def as_data(value: Any) -> Any:
     """`value` as a file can hold it: a class of the user's as a dict, and code as its name."""
+    if isinstance(value, Run):  # to be read, not continued
+        return value.replace(model=as_data(value.model), state=as_data(value.state), team=None)
     if isinstance(value, DATA) or (isinstance(value, Record) and value.saved_as):
         return value
     if type(value) in (list, tuple):

@@ -36,7 +36,9 @@ class Space:
         matches = list(range(len(self.choices)))
         for name, value in setting.items():
             checks.require_choice(name, "an axis", self.axes)
-            alike = [np.array_equal(each, value) or each is value for each in self.axes[name]]
+            alike = [each is value for each in self.axes[name]]
+            if not any(alike):
+                alike = [np.array_equal(each, value) for each in self.axes[name]]
             matches = [number for number in matches if alike[self.choices[number][name]]]
         if len(matches) != 1:
             raise ValueError(f"{setting} must name one setting, but fits {len(matches)}")
