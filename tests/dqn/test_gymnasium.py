@@ -11,6 +11,8 @@ from gymnasium import spaces
 import unsup_jax as uj
 from tests.dqn.test_exact import KEY, PLAIN, exact
 from unsup_jax import cli
+from unsup_jax.dqn import host_policy, modules
+from unsup_jax.dqn.agent import ActionValues
 
 pytestmark = pytest.mark.xdist_group("gymnasium")
 
@@ -38,6 +40,25 @@ def test_the_q_table_is_learnt_and_a_run_resumes_to_the_same_bits():
     assert set(uj.dqn.evaluate(agent, KEY, [Rover(), Rover()], None, 51)) == {0, 40, 100}
     resumed = uj.dqn.train(KEY, [Rover(), Rover()], None, PLAIN, resume=kept[1])
     jax.tree.map(np.testing.assert_array_equal, resumed, agent)
+
+
+@pytest.mark.parametrize(("shape", "categories"), [((2, 3), 0), ((), 5)])
+def test_the_hosts_perceptron_chooses_as_the_compiled_one_does(shape, categories):
+    random, config = np.random.default_rng(0), uj.dqn.Config(hidden=(5,)).resolved()
+    seen = np.float32(random.integers(5, size=(40, *shape)))
+    scales = uj.dqn.Scales.unit(shape, True, categories).including(seen / 3, 1).replace(value=7.0)
+    network = modules.build_network(config, 3)
+    layout = jax.eval_shape(network.init, KEY, scales.encode(seen))
+    params = jax.tree.map(lambda leaf: np.float32(random.normal(size=leaf.shape)), layout)
+    given = (
+        ActionValues(network, params, scales),
+        jax.random.split(KEY, (1, 40)),
+        np.full((1, 40), 0.5),
+    )
+    compiled = config.replace(explore=uj.dqn.explore_epsilon_greedy)
+    found, expected = (host_policy.explorer(each, *given)(0, seen) for each in (config, compiled))
+    np.testing.assert_array_equal(found[0], expected[0])
+    np.testing.assert_allclose(found[1], expected[1], rtol=1e-4, atol=1e-3)
 
 
 def test_the_command_trains_and_plays(tmp_path, capsys):

@@ -1,7 +1,8 @@
 """Greedy evaluations between rounds, and the agent that they pick."""
 
+from functools import partial, reduce
 from itertools import pairwise
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +18,8 @@ from unsup_jax.dqn.modules import Params
 from unsup_jax.dqn.scales import Scales
 from unsup_jax.dqn.state import Setup, State, Tally
 from unsup_jax.envs.descriptions import Description
+
+Tree = TypeVar("Tree")
 
 
 class Rounds(Protocol):
@@ -66,22 +69,31 @@ class Evaluated(Record):
             start = Run.at(training.key, state, state.steps // setup.config.round_steps)
             state = run(algorithm, None, data, steps=count, start=start, history=False).state
 
-        score = self.rounds.score(state.online(setup.network), state.evaluation_key, data)
-        standings, entry = _noted(setup, training.standings, state, score)
-        return Training(training.key, state.replace(tally=Tally.zero()), standings), vars(entry)
+        standings = self._evaluate(training.standings, state, data)
+        info = vars(jax.tree.map(lambda entries: entries[number], standings.history))
+        return Training(training.key, state.replace(tally=Tally.zero()), standings), info
 
-    def result(self, training: Training, data: Any) -> Training:
-        return training
+    def result(self, training: Training, data: Any) -> Agent:
+        return _agent(self.rounds, training.state, training.standings, data)
 
-    def best_agent(self, training: Training, data: Any) -> Agent:
-        """The best of several evaluations is partly luck, so the winner plays fresh episodes."""
-        state, standings = training.state, training.standings
-        score = standings.best_return
-        if len(self._bounds) > 2:
-            network = self.rounds.setup.network
-            best = ActionValues(network, standings.best_params, standings.best_scales)
-            score = self.rounds.score(best, fork(state.evaluation_key, 0), data)
-        return _agent(self.rounds, state, standings, score, data)
+    def _evaluate(self, standings: Standings, state: State, data: Any) -> Standings:
+        """The latest network plays. After the last evaluation the best one plays fresh episodes,
+        since being best is partly luck. A loop over the two compiles the environment only once.
+        """
+        setup, evaluations = self.rounds.setup, len(self._bounds) - 1
+
+        def play(turn: Any, standings: Standings) -> Standings:
+            best = standings.best_params, standings.best_scales
+            player = _where(turn == 0, (state.learner.params, state.scales), best)
+            key = fork(state.evaluation_key, turn)
+            score = self.rounds.score(ActionValues(setup.network, *player), key, data)
+            noted = _noted(setup, standings, state, score)
+            return _where(turn == 0, noted, standings.replace(best_return=score))
+
+        turns = 1 + ((standings.count == evaluations - 1) & (evaluations > 1))
+        if self.stepping == "host":
+            return reduce(lambda standings, turn: play(turn, standings), range(turns), standings)
+        return jax.lax.fori_loop(0, turns, play, standings)
 
     @property
     def _bounds(self) -> tuple[int, ...]:
@@ -90,9 +102,8 @@ class Evaluated(Record):
 
 def latest_agent(rounds: Rounds, state: State, data: Any) -> Agent:
     """The agent that `state` holds, evaluated once."""
-    score = rounds.score(state.online(rounds.setup.network), state.evaluation_key, data)
-    standings, _ = _noted(rounds.setup, _no_standings(state, 1), state, score)
-    return _agent(rounds, state, standings, score, data)
+    score = rounds.score(state.online(rounds.setup.network), fork(state.evaluation_key, 0), data)
+    return _agent(rounds, state, _noted(rounds.setup, _no_standings(state, 1), state, score), data)
 
 
 def _no_standings(state: State, evaluations: int) -> Standings:
@@ -103,7 +114,7 @@ def _no_standings(state: State, evaluations: int) -> Standings:
 
 
 @jax.jit
-def _noted(setup: Setup, past: Standings, state: State, score: Array) -> tuple[Standings, History]:
+def _noted(setup: Setup, past: Standings, state: State, score: Array) -> Standings:
     tally = state.tally
     entry = History(
         steps=state.steps,
@@ -115,20 +126,20 @@ def _noted(setup: Setup, past: Standings, state: State, score: Array) -> tuple[S
     )
     history = jax.tree.map(lambda all_, new: all_.at[past.count].set(new), past.history, entry)
     diverged = past.diverged | (tally.faults > 0) | ~jnp.isfinite(tally.loss)
-    best = jax.tree.map(
-        lambda old, new: jnp.where(diverged | (score < past.best_return), old, new),
+    best = _where(
+        diverged | (score < past.best_return),
         (past.best_params, past.best_scales, past.best_return),
         (state.learner.params, state.scales, score),
     )
-    return Standings(past.count + 1, history, *best, diverged), entry
+    return Standings(past.count + 1, history, *best, diverged)
 
 
-def _agent(rounds: Rounds, state: State, standings: Standings, score: Array, data: Any) -> Agent:
+def _agent(rounds: Rounds, state: State, standings: Standings, data: Any) -> Agent:
     task = rounds.setup.task
     return Agent(
         weights=standings.best_params,
         scales=standings.best_scales,
-        score=jnp.where(standings.diverged, jnp.nan, score),
+        score=jnp.where(standings.diverged, jnp.nan, standings.best_return),
         diverged=standings.diverged,
         history=standings.history,
         config=rounds.setup.config,
@@ -140,6 +151,11 @@ def _agent(rounds: Rounds, state: State, standings: Standings, score: Array, dat
         final_scales=state.scales,
         trained_in=rounds.describe(data),
     )
+
+
+@jax.jit
+def _where(condition: Array, if_so: Tree, if_not: Tree) -> Tree:
+    return jax.tree.map(partial(jnp.where, condition), if_so, if_not)
 
 
 def _no_model(state: State, data: Any) -> None:

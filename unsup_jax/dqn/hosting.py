@@ -1,7 +1,5 @@
 """Entry: the same agent in Gymnasium environments, which act on the host between compiled calls."""
 
-from typing import NamedTuple
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,9 +8,8 @@ from jax import Array
 from unsup_jax.core.algorithm import Info
 from unsup_jax.core.keys import fork
 from unsup_jax.core.record import Record, static
-from unsup_jax.dqn import acting, algorithms, evaluation, parts
+from unsup_jax.dqn import acting, algorithms, evaluation, host_policy
 from unsup_jax.dqn.agent import ActionValues, Agent
-from unsup_jax.dqn.config import Config
 from unsup_jax.dqn.state import Actors, Setup, State, Steps
 from unsup_jax.envs.descriptions import Description, describe
 from unsup_jax.envs.hosted import Hosted
@@ -38,8 +35,8 @@ class HostedQLearning(Record):
             seeds = _seeds(key, config.num_envs)
             starts = [self.env.reset(number, seed) for number, seed in enumerate(seeds)]
             state = _restart(state, np.array(starts, np.float32))
-        steps, observations, q = self._collect(key, state)
-        return _learn(self.setup, key, state, steps, observations, q)
+        keys, epsilon = _exploration(config, key, state)
+        return _learn(self.setup, key, state, keys, *self._collect(keys, epsilon, state))
 
     def result(self, state: State, data: None) -> Agent:
         return evaluation.latest_agent(self, state, data)
@@ -50,52 +47,45 @@ class HostedQLearning(Record):
     def describe(self, data: None) -> Description | None:
         return describe(self.env.envs[0], None)
 
-    def _collect(self, key: Array, state: State) -> tuple[Steps, np.ndarray, np.ndarray]:
+    def _collect(
+        self, keys: Array, epsilon: Array, state: State
+    ) -> tuple[Steps, np.ndarray, np.ndarray]:
         """`acting.collect` on the host. Also gives the observations that the round ends on."""
         config, task = self.setup.config, self.setup.task
-        shape = config.round_steps // config.num_envs, config.num_envs
+        shape = keys.shape
         seen = np.empty((shape[0] + 1, shape[1], *task.observation_shape), np.float32)
         reached, reward = np.empty_like(seen[1:]), np.empty(shape, np.float32)
         terminated, ended = np.empty((2, *shape), bool)
-        choices = np.empty((*shape, 1 + task.num_actions), np.float32)
+        action, q = np.empty(shape, np.int32), np.empty((*shape, task.num_actions), np.float32)
 
-        seen[0], (policy, time) = state.actors.observation, _plan(self.setup, key, state)
+        choose = host_policy.explorer(config, state.online(self.setup.network), keys, epsilon)
+        seen[0] = state.actors.observation
         for now in range(shape[0]):
-            choices[now], time = _choose(policy, time, seen[now])
-            for number in range(config.num_envs):
-                at, action = (now, number), int(choices[now, number, 0])
-                reached[at], reward[at], terminated[at], ended[at] = self.env.step(number, action)
+            action[now], q[now] = choose(now, seen[now])
+            for number, chosen in enumerate(action[now].tolist()):
+                at = now, number
+                reached[at], reward[at], terminated[at], ended[at] = self.env.step(number, chosen)
                 seen[now + 1, number] = self.env.reset(number) if ended[at] else reached[at]
         tried = reward[:, :, None], reached[:, :, None], terminated[:, :, None]
-        steps = Steps(seen[:-1], choices[..., 0].astype(np.int32), ended, *tried)
-        return steps, seen[-1], choices[..., 1:]
+        return Steps(seen[:-1], action, ended, *tried), seen[-1], q
 
 
 def episode_returns(q: ActionValues, env: Hosted, key: Array, episodes: int) -> np.ndarray:
     """The return of each of `episodes` whole greedy episodes."""
-    q, returns, seeds = jax.device_put(q), np.zeros(episodes), _seeds(key, episodes)
+    values, returns, seeds = host_policy.q_function(q), np.zeros(episodes), _seeds(key, episodes)
     observations = np.zeros((len(env.envs), *env.observation_shape), np.float32)
     for first in range(0, episodes, len(env.envs)):
         running = list(range(min(len(env.envs), episodes - first)))
         for number in running:
             observations[number] = env.reset(number, seeds[first + number])
         while running:
-            actions = np.asarray(_greedy(q, observations)).tolist()
+            actions = values(observations).argmax(1).tolist()
             for number in running.copy():
                 observations[number], reward, _, ended = env.step(number, actions[number])
                 returns[first + number] += reward
                 if ended:
                     running.remove(number)
     return returns.astype(np.float32)
-
-
-class Policy(NamedTuple):
-    """All that a round's choices need, on the device, since each is a compiled call."""
-
-    config: Config
-    q: ActionValues
-    keys: Array
-    epsilon: Array
 
 
 def _seeds(key: Array, count: int) -> list[int]:
@@ -118,32 +108,12 @@ def _restart(state: State, observations: Array) -> State:
     )
 
 
-@jax.jit
-def _plan(setup: Setup, key: Array, state: State) -> tuple[Policy, Array]:
-    keys, epsilon = acting.exploration(setup.config, fork(key, 0), state)
-    q = state.online(setup.network, fork(key, 2))
-    only_code = jax.tree.map(lambda _: None, setup.config)
-    return Policy(only_code, q, jax.random.key_data(keys), epsilon), jnp.int32(0)
-
-
-@jax.jit
-def _choose(policy: Policy, time: Array, observations: Array) -> tuple[Array, Array]:
-    """Each environment's action and then its Q-values, in one array, and the next time."""
-    q = policy.q.replace(key=fork(policy.q.key, time))(observations)
-    keys = jax.random.wrap_key_data(policy.keys[time], impl=jax.random.key_impl(policy.q.key))
-    actions = parts.actions(policy.config, keys, q, policy.epsilon[time])
-    return jnp.column_stack([jnp.float32(actions), q]), time + 1
-
-
 @jax.jit(donate_argnums=2)
 def _learn(
-    setup: Setup, key: Array, state: State, steps: Steps, observations: Array, q: Array
+    setup: Setup, key: Array, state: State, keys: Array, steps: Steps, observations: Array, q: Array
 ) -> tuple[State, Info]:
-    keys, _ = acting.exploration(setup.config, fork(key, 0), state)
     actors = state.actors.replace(observation=observations, key=keys[-1])
-    return algorithms.learn(setup, fork(key, 1), state.replace(actors=actors), steps, q)
+    return algorithms.learn(setup, fork(key, 2), state.replace(actors=actors), steps, q)
 
 
-@jax.jit
-def _greedy(q: ActionValues, observations: Array) -> Array:
-    return q(observations).argmax(1)
+_exploration = jax.jit(acting.exploration)

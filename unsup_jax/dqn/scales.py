@@ -51,6 +51,11 @@ class Scales(Record, saved_as="dqn.Scales"):
             return jax.nn.one_hot(observations.astype(int), self.categories, dtype=jnp.float32)
         if not self.normalize:
             return observations
+        origin, factor = self.standardisation()
+        return jnp.clip((observations - origin) * factor, -CLIP, CLIP)
+
+    def standardisation(self) -> tuple[Array, Array]:
+        """What is taken from each feature, and what the rest is multiplied by."""
         if self.by_range:
             origin = jnp.where(self.high >= self.low, self.low, 0)
             spread = jnp.where(self.high > self.low, self.high - self.low, 1)
@@ -59,7 +64,7 @@ class Scales(Record, saved_as="dqn.Scales"):
             # The floor keeps rounding noise in a constant feature from looking like a signal.
             floor = 1e-5 * jnp.abs(self.mean) + 1e-12
             spread = jnp.maximum(jnp.sqrt(self.variance), farthest / REACH) + floor
-        return jnp.clip((observations - origin) * (1 / spread), -CLIP, CLIP)
+        return origin, 1 / spread
 
     def including(self, observations: Array, share: ArrayLike) -> "Scales":
         """The scales after a batch of observations, which makes up `share` of all so far."""

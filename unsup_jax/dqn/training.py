@@ -176,7 +176,7 @@ def _drive(
         if progress and segments:
             progress(steps[segments], steps[-1])
 
-    training = run(
+    return run(
         Algorithm.of(evaluated, evaluated.stepping),
         key,
         data,
@@ -187,9 +187,4 @@ def _drive(
         every=1,
         start=start,
         history=False,
-    ).state
-    finish = Evaluated.best_agent if evaluated.stepping == "host" else _best_agent
-    return finish(evaluated, training.replace(state=training.state.replace(buffer=None)), data)
-
-
-_best_agent = jax.jit(Evaluated.best_agent)
+    ).model

@@ -6,6 +6,7 @@ import inspect
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.tree_util import keystr
@@ -33,7 +34,7 @@ def describe(env: Any, params: Any) -> Description | None:
         return Description(GYMNASIUM + env.spec.id, repr(options), _fingerprint(env), {})
     if env.name not in ids():
         return None
-    values = {keystr(path): leaf for path, leaf in jax.tree.leaves_with_path(params)}
+    values = {keystr(path): jnp.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(params)}
     if "made_with" in vars(env):
         return Description(env.name, repr(env.made_with), "", values)
     names = inspect.signature(type(env)).parameters
