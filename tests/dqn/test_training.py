@@ -90,7 +90,7 @@ def test_a_callback_sees_each_evaluation_as_it_happens(agent):
 
 def test_the_score_is_not_the_luckiest_evaluation():
     """A network that does not learn is evaluated alike each time, and then in other episodes."""
-    agent = uj.dqn.train(KEY, ENV, PARAMS, CONFIG.replace(learning_rate=0))
+    agent = uj.dqn.train(KEY, ENV, PARAMS.replace(force_mag=0.1), CONFIG.replace(learning_rate=0))
     assert agent.metrics["score"] == agent.score
     assert agent.score not in agent.history.evaluation_return
 
