@@ -7,7 +7,7 @@ from sklearn.mixture import GaussianMixture
 
 import unsup_jax as uj
 from unsup_jax.anomaly import log_density, predict
-from unsup_jax.anomaly.density import vouch
+from unsup_jax.anomaly.gaussians import vouch
 
 pytestmark = pytest.mark.xdist_group("anomaly")  # one worker compiles the shared programs
 

@@ -67,9 +67,12 @@ def test_a_low_rate_is_measured_on_more_rows(fit, draw):
 
 
 @pytest.mark.parametrize("method", ["ensemble", "full"])
-def test_a_nan_is_refused_wherever_it_is(fit, large, method):
+def test_infinity_is_refused_and_a_gap_accepted_wherever_it_is(fit, large, method):
     for row in range(20_000, 20_004):
         x = large[0].copy()
-        x[row, 2] = np.nan
-        with pytest.raises(ValueError, match=f"NaN at row {row}, column 2"):
+        x[row, 2] = np.inf
+        with pytest.raises(ValueError, match=f"infinity at row {row}, column 2"):
             fit(x, method, **OPTIONS)
+    x[row, 2] = np.nan
+    expected = fit(large[0], method, **OPTIONS).log_epsilon
+    assert fit(x, method, **OPTIONS).log_epsilon == pytest.approx(expected, abs=0.5)

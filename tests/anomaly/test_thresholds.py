@@ -63,7 +63,7 @@ def test_the_false_alarm_rate_holds_on_skewed_rows(fit, draw, method):
 
 def test_a_rate_below_one_in_n_is_extrapolated():
     logs = np.log(np.random.default_rng(0).uniform(size=(400, 30)))
-    rates = [np.exp(threshold_for_rate(row, 0.005)) for row in logs]
+    rates = np.exp(jax.jit(jax.vmap(threshold_for_rate, (0, None)))(logs, 0.005))
     assert 0.0025 < np.mean(rates) < 0.0075
 
 

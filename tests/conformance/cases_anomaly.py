@@ -23,5 +23,5 @@ CASES = [
     case("full", "false_alarm_rate", (0.01, 0.05), random=False),
     case("robust", "trim", (0.4, 0.45), random=False, restarts=2),
     case("mixture", "shrinkage", (0.01, 0.1), components=4, restarts=1, max_steps=3),
-    case("ensemble", "support", (0.1, 0.2), members=4, components=4),
+    case("ensemble", "support", (0.1, 0.2), members=3, components=4),
 ]

@@ -1,20 +1,24 @@
 """Anomaly detection with Gaussian densities: a row is an anomaly when log p(x) < log ε."""
 
-from unsup_jax.anomaly.fitting import fit, fit_candidates
-from unsup_jax.anomaly.gaussians import Gaussians, gaussian_log_density
+from unsup_jax.anomaly.explanation import Explanation
+from unsup_jax.anomaly.fitting import algorithm, fit, fit_candidates
+from unsup_jax.anomaly.gaussians import Gaussians
 from unsup_jax.anomaly.model import Model
 from unsup_jax.anomaly.options import METHODS
 from unsup_jax.anomaly.scoring import (
-    Explanation,
+    encode,
     evaluate,
     explain,
     features,
+    gaussian_log_density,
     log_density,
     predict,
+    responsibilities,
+    sample,
     score,
 )
-from unsup_jax.anomaly.selection import Choice, choose
-from unsup_jax.anomaly.thresholds import Threshold, select_threshold
+from unsup_jax.anomaly.selection import Choice, Threshold, choose, select_threshold
+from unsup_jax.anomaly.updating import update
 
 __all__ = [
     "METHODS",
@@ -23,7 +27,9 @@ __all__ = [
     "Gaussians",
     "Model",
     "Threshold",
+    "algorithm",
     "choose",
+    "encode",
     "evaluate",
     "explain",
     "features",
@@ -32,6 +38,9 @@ __all__ = [
     "gaussian_log_density",
     "log_density",
     "predict",
+    "responsibilities",
+    "sample",
     "score",
     "select_threshold",
+    "update",
 ]

@@ -1,136 +1,263 @@
-"""The training rows as a fit sees them: a sample to search on, and sums over all of them."""
+"""Entry: the training rows as a fit sees them, centred in float64: a sample, and sums over all."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, Self
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from unsup_jax import parallel
-from unsup_jax.anomaly.density import Density
 from unsup_jax.anomaly.gaussians import Gaussians
-from unsup_jax.anomaly.transforms import Transform
+from unsup_jax.anomaly.options import Options
+from unsup_jax.anomaly.schedule import tile_rows
+from unsup_jax.anomaly.thresholds import count_copies
+from unsup_jax.anomaly.transforms import Spreads, Transform, fit_transform, measure_spreads
 from unsup_jax.core import checks
+from unsup_jax.core.precision import unshared
+from unsup_jax.core.record import Record, static
+from unsup_jax.parallel import Rows
+
+Sums = TypeVar("Sums")
+Matrix = ArrayLike | Rows
+"""Rows × columns of numbers, in which NaN is a missing value."""
 
 SAMPLE_ROWS = 10_000
-Statistic = Callable[..., Any]
-"""`statistic(z, weights, centres, *args)`: sums over a tile `z`, which is columns × rows."""
+ALARMS_TO_SEE = 100  # held-out rows expected below the threshold; this many fix the rate to ±10%
+MOST_HELD_NUMBERS = 2**25
+LEAST_FLOATS = 8  # neighbouring floats in one spread of a column that counts as resolved
 
 
-@dataclass(frozen=True)
-class Data:
-    source: Any  # a matrix in a traced fit, and `Rows` in a plain one
+class Data(Record):
+    source: Any  # all the rows: transformed, or as `Rows`, which are transformed as they are read
     transform: Transform
-    sample: Any  # up to `SAMPLE_ROWS` transformed rows, in random order
-    progress: parallel.Progress | None
+    spreads: Spreads
+    gaps: int = static()  # the most values that a row may lack
+    held: Any = None  # the transformed rows that set the threshold, in random order
+    log_slopes: Any = None  # (held,): of the transform
+    copies: Any = None  # (held,): see `count_copies`
+    sound: Any = None  # whether traced rows are finite, and resolved by their type
 
-    @property
-    def is_plain(self) -> bool:
-        return isinstance(self.source, parallel.Rows)
+    def head(self, rows: int) -> "Data":
+        """A few random rows, to search on."""
+        return Data(self.held[:rows], self.transform, self.spreads, self.gaps)
 
-    def total(self, statistic: Statistic, centres: Any, *args: Any) -> Any:
-        return total(self.source, self.transform, statistic, centres, *args)
+    def whole(self) -> Self:
+        """All the rows and nothing else; as one array, where they are few."""
+        source = self.held if self.source.shape[0] <= SAMPLE_ROWS else self.source
+        return type(self)(source, self.transform, self.spreads, self.gaps)
 
-    def on_host(self, tree: Any) -> Any:
-        """In a plain fit, `tree` as NumPy arrays, on which small operations compile nothing."""
-        return jax.device_get(tree) if self.is_plain else tree
+    def total(
+        self,
+        statistic: Callable[..., Sums],
+        gaussians: Gaussians,
+        *args: Any,
+        weights: Array | None = None,
+    ) -> Sums:
+        """The sum of `statistic(z, weights, gaussians, *args, gaps)` over tiles of columns × rows.
 
-    def best_run(self, search: Callable[..., Any], key: Array, runs: int, *args: Any) -> Any:
-        """Of several `search(key, run, *args) -> (loss, result)`, the result of least loss."""
-        if not self.is_plain:
-            losses, results = parallel.map_runs(lambda i: search(key, i, *args), jnp.arange(runs))
-            return jax.tree.map(lambda leaf: leaf[jnp.nanargmin(losses)], results)
-        found = jax.device_get(parallel.map_threads(lambda i: search(key, i, *args), range(runs)))
-        return found[np.argsort([loss for loss, _ in found], kind="stable")[0]][1]  # NaN sorts last
-
-
-@dataclass(frozen=True)
-class Fit:
-    """What each method returns."""
-
-    density: Density
-    seen: Any  # (members, rows of the sample): whether the row went into the member's estimates
-    shrinkage: Any = 0.0  # that was applied, where the threshold has to allow for it
-    history: Any = None
-    converged: Any = np.True_
-
-    @classmethod
-    def of_one(cls, data: Data, gaussians: Gaussians, seen: Any = None, **status: Any) -> Self:
-        """The fit of a single mixture, which by default has seen every row."""
-        members = jax.tree.map(lambda leaf: leaf[None], gaussians)
-        seen = np.ones(len(data.sample), bool) if seen is None else seen
-        return cls(Density(data.transform, members), seen[None], **status)
+        A tile has the precision of the Gaussians. `Rows` are transformed and added up in float64,
+        over threads, devices and processes. A row with more gaps than any in the sample is skipped.
+        """
+        settings = {"statistic": statistic, "gaps": self.gaps}
+        if not isinstance(self.source, Rows):
+            weights = np.ones(len(self.source), np.float32) if weights is None else weights
+            return _compiled_total(self.source, weights, None, gaussians, args, **settings)
+        rows, transform = centred_if_narrow(self.source, self.transform)
+        with jax.enable_x64(parallel.has_float64()):
+            return rows.sum(_total, unshared(transform), gaussians, args, **settings)
 
 
-def as_source(x: Any, traced: bool) -> Any:
-    """A matrix for a traced fit, or `Rows` for a plain one."""
-    if traced:
-        # The barrier keeps XLA from sorting rows that were closed over while it compiles.
-        return lax.optimization_barrier(jnp.asarray(checks.as_matrix(x), dtype=float))
+def read(x: Matrix, options: Options) -> Data:
+    """Concrete rows are centred on the host, even if a traced function closes over them."""
+    if isinstance(x, jax.core.Tracer) or (is_on_accelerator(x) and _all_finite(x)):
+        shape = _checked_shape(
+            np.shape(x if x.ndim == 2 and x.size else checks.as_matrix(x)), options
+        )
+        data = _read_on_device(x, held_indices(*shape, options), options.method, options.transform)
+        return data if isinstance(x, jax.core.Tracer) else data.replace(sound=np.True_)
+
+    streams = parallel.on_cpu() or parallel.needs_blocks(x)
+    in_blocks = streams and not parallel.is_traced()
+    with concretely():
+        rows = as_rows(x)
+        n, d = _checked_shape(rows.shape, options)
+        held = rows.take(held_indices(n, d, options))[0].astype(np.float64)
+        lacking = np.isnan(held)
+        if n == len(held) and (empty := lacking.all(0)).any():
+            raise ValueError(f"x holds only NaN in column {empty.argmax()}")
+        settings = {"method": options.method, "warp": options.transform, "gaps": most_gaps(lacking)}
+        data = parallel.on_host(_survey, held, **settings)
+        origin = data.transform.origin
+        transform = data.transform.replace(remainder=remainder(origin))
+        if n > len(held) and (options.method == "ensemble" or not in_blocks):
+            rows.require_finite()  # the other methods read every row anyway
+        if not in_blocks:
+            rows = transformed(transform, checks.as_matrix(rows.take(np.arange(n))[0]))[0]
+    return data.replace(source=rows, transform=transform, sound=np.True_)
+
+
+def as_rows(x: Matrix) -> Rows:
     rows = parallel.as_rows(x)
     if rows.weights is not None:
         raise ValueError("anomaly.fit takes no row weights")
-    return rows.replace(widen=False)
+    return rows.replace(widen=False, gaps=True)
 
 
-def take(source: Any, indices: np.ndarray) -> Any:
-    """These rows, in this order. From `Rows` they come in float64, the same on every process."""
-    if not isinstance(source, parallel.Rows):
-        return source[indices]
-    return source.take(indices)[0].astype(np.float64)
+def held_indices(n: int, d: int, options: Options) -> np.ndarray:
+    """Distinct rows in random order: the sample, or as many as it takes to measure a low rate.
 
-
-def total(
-    source: Any, transform: Transform | None, statistic: Statistic, centres: Any, *args: Any
-) -> Any:
-    """The sum of `statistic` over all rows, with each tile in the precision of `centres`.
-
-    `Rows` are transformed and added up in float64, over threads, devices and processes.
+    They depend on no key, so that a single Gaussian does not.
     """
-    if not isinstance(source, parallel.Rows):
-        weights = jnp.ones_like(source[:, 0])
-        return _block_total(source, weights, transform, centres, args, statistic=statistic)
-    with jax.enable_x64(True):
-        return source.sum(_block_total, transform, centres, args, statistic=statistic)
+    rate = options.false_alarm_rate
+    wanted = 0 if isinstance(rate, jax.core.Tracer) else math.ceil(ALARMS_TO_SEE / rate)
+    count = min(n, max(SAMPLE_ROWS, min(wanted, MOST_HELD_NUMBERS // d)))
+    return extended(
+        np.random.default_rng(0).choice(n, min(n, SAMPLE_ROWS), replace=False), n, count
+    )
 
 
-def tile_rows(numbers_per_row: int) -> int:
-    """Rows to take at once: a power of two that stays in cache, or fills an accelerator."""
-    rows = min(2**13 // numbers_per_row, 1024) if parallel.on_cpu() else 2**26 // numbers_per_row
-    return 1 << max(rows, 128).bit_length() - 1
+def extended(indices: np.ndarray, n: int, count: int) -> np.ndarray:
+    """`indices`, and after them other random ones below `n`, until there are `count`."""
+    if count <= len(indices):
+        return indices
+    more = np.random.default_rng(1).choice(n, count, replace=False)
+    return np.concatenate([indices, more[~np.isin(more, indices)]])[:count]
 
 
-def as_tiles(x: Array, most: int) -> Array:
-    """`x` as equal tiles of at most that many rows, padded with zeros."""
-    count = -(-len(x) // most)
-    size = min(most, 16 * -(-len(x) // (16 * count)))
-    padding = [(0, count * size - len(x))] + [(0, 0)] * (x.ndim - 1)
-    return jnp.pad(x, padding).reshape(count, size, *x.shape[1:])
+def most_gaps(lacking: np.ndarray) -> int:
+    """Rounded up to a power of two, so that few programs compile."""
+    most = int(lacking.sum(1).max()) if lacking.any() else 0
+    return most and min(1 << (most - 1).bit_length(), lacking.shape[1])
 
 
-def _block_total(
+def transformed(transform: Transform, x: ArrayLike) -> tuple[Array, Array]:
+    """z (rows, columns) with its gaps, and each row's log dz/dx, as exactly as `x` is known."""
+    if has_tracers(transform, x):
+        return _with_row_slopes(*centred(transform, x))
+    with concretely():
+        return parallel.on_host(_with_row_slopes, widened(transform), np.asarray(x, np.float64))
+
+
+def centred(transform: Transform, x: ArrayLike) -> tuple[Transform, Array]:
+    """For traced code: `x` less the origin, and the transform from there.
+
+    What float32 drops of concrete rows and of the origin is added once the rest has cancelled.
+    """
+    high = jnp.asarray(x, float) - jnp.asarray(transform.origin, float)
+    if high.dtype == np.float32:
+        lost = remainder(transform.origin) if transform.remainder is None else transform.remainder
+        high = lax.optimization_barrier(high) + (remainder(x) - jnp.asarray(lost))
+    return transform.replace(origin=jnp.zeros(high.shape[1], high.dtype), remainder=None), high
+
+
+def centred_if_narrow(x: Any, transform: Transform) -> tuple[Any, Transform]:
+    """For a device without float64: a host array or `Rows` less the origin, as in `centred`."""
+    if parallel.has_float64():
+        return x, transform
+    x = x.shifted(transform.origin) if isinstance(x, Rows) else x - transform.origin
+    return x, transform.replace(origin=0 * transform.origin)
+
+
+def remainder(values: ArrayLike) -> ArrayLike:
+    """What float32 loses of concrete values."""
+    if isinstance(values, jax.Array):
+        return 0.0
+    with np.errstate(all="ignore"):
+        return np.nan_to_num(values - np.asarray(values, np.float32), posinf=0, neginf=0)
+
+
+def widened(transform: Transform) -> Transform:
+    """With the float64 origin that it had before it passed through jit or vmap."""
+    if transform.origin.dtype != np.float32 or has_tracers(transform):
+        return transform
+    lost = 0 if transform.remainder is None else np.asarray(transform.remainder)
+    return transform.replace(origin=np.asarray(transform.origin, np.float64) + lost)
+
+
+@contextmanager
+def concretely(*trees: Any) -> Iterator[None]:
+    """Compute at once and in float64, even under a trace, unless `trees` are themselves traced."""
+    if has_tracers(trees):
+        yield
+        return
+    with jax.core.eval_context(), jax.enable_x64(True):
+        yield
+
+
+def has_tracers(*trees: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def is_on_accelerator(x: object) -> bool:
+    return isinstance(x, jax.Array) and not parallel.on_cpu() and not parallel.needs_blocks(x)
+
+
+def _checked_shape(shape: tuple[int, ...], options: Options) -> tuple[int, int]:
+    n, d = shape
+    if n < 2:
+        raise ValueError(f"x must have at least 2 rows to fit a density, but has {n}")
+    if options.method not in ("ensemble", "diagonal"):
+        # A few dozen copies of each covariance are alive at once, partial sums included.
+        k = max(options.components or [10]) if options.method == "mixture" else 1
+        checks.require_memory(40 * 8 * k * d**2, f"the {options.method} model of {d:,} columns")
+    return n, d
+
+
+def _survey(held: Array, method: str, warp: str | None, gaps: int) -> Data:
+    transform = fit_transform(held[:SAMPLE_ROWS], warp, gaps > 0)
+    z, log_slopes = _with_row_slopes(transform, held, gaps > 0)
+    ones = jnp.ones_like(transform.scale)
+    is_exact = method in ("diagonal", "full")
+    spreads = Spreads(ones, ones, 0 * ones) if is_exact else measure_spreads(z[:SAMPLE_ROWS])
+    return Data(None, transform, spreads, gaps, z, log_slopes, count_copies(z))
+
+
+def _with_row_slopes(transform: Transform, x: Array, gaps: bool = True) -> tuple[Array, Array]:
+    z, log_slopes = transform.with_gaps(x) if gaps else transform(x)
+    return z, jnp.broadcast_to(log_slopes.sum(1), len(z))
+
+
+@jax.jit(static_argnums=(2, 3))
+def _read_on_device(x: Array, indices: Array, method: str, warp: str | None) -> Data:
+    x = x.astype(float)
+    data = _survey(x[indices], method, warp, 0)
+    origin, scale = data.transform.origin, data.transform.scale
+    spacing = abs(origin) * jnp.finfo(x.dtype).eps
+    # A column that looks constant may have varied by anything less than the spacing.
+    resolved = jnp.where(jnp.ptp(x, axis=0) > 0, scale > LEAST_FLOATS * spacing, spacing < 0.01)
+    transform = data.transform.replace(remainder=0 * origin)
+    sound = jnp.isfinite(x).all() & resolved.all()
+    return data.replace(source=transform(x)[0], transform=transform, sound=sound)
+
+
+def _all_finite(x: Array) -> bool:
+    with jax.core.eval_context():
+        return bool(_compiled_all_finite(x))
+
+
+def _total(
     x: Array,
     weights: Array,
     transform: Transform | None,
-    centres: Array,
-    args: tuple,
+    gaussians: Gaussians,
+    args: tuple[Any, ...],
     *,
-    statistic: Statistic,
-) -> Any:
-    @jax.jit
-    def of_tile(tile: Array, weights: Array) -> Any:
-        z = tile if transform is None else transform(tile)[0]
-        return statistic(z.astype(centres.dtype).T, weights.astype(centres.dtype), centres, *args)
+    statistic: Callable[..., Sums],
+    gaps: int,
+) -> Sums:
+    def of_tile(weights: Array, tile: Array) -> Sums:
+        z = (tile if transform is None else transform(tile)[0]).astype(gaussians.means.dtype)
+        usable = jnp.isnan(tile).sum(1, dtype=np.int32) <= gaps
+        z, weights = jnp.where(usable[:, None], z, 0), (weights * usable).astype(z.dtype)
+        return statistic(z.T, weights, gaussians, *args, gaps)
 
-    def add_tile(sums: Any, tile: tuple[Array, Array]) -> tuple[Any, None]:
-        return jax.tree.map(jnp.add, sums, of_tile(*tile)), None
+    return parallel.sum_chunks(of_tile, tile_rows(gaussians.means.size, gaps), weights, x)
 
-    size = tile_rows(centres.size)
-    if len(x) <= size:
-        return of_tile(x, weights)
-    x, weights = as_tiles(x, size), as_tiles(weights, size)
-    zeros = jax.tree.map(jnp.zeros_like, of_tile.eval_shape(x[0], weights[0]))
-    return lax.scan(add_tile, zeros, (x, weights))[0]
+
+_compiled_total = jax.jit(_total, static_argnames=("statistic", "gaps"))
+_compiled_all_finite = jax.jit(lambda x: jnp.isfinite(x).all())

@@ -1,97 +1,182 @@
-"""The default: many small mixtures, each on its own rows, none of which trusts a small cluster."""
+"""The default: a few mixtures of many small clusters, which distrust a cluster that stands apart.
 
-import functools
-from typing import Any
+Each member holds out a third of the rows, and measures columns by one of two scales.
+"""
+
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax import Array
+from jax import Array, lax
+from jax.typing import ArrayLike
 
-from unsup_jax import parallel
+from unsup_jax.anomaly import clustering, missing, polynomials
 from unsup_jax.anomaly import gaussians as gs
-from unsup_jax.anomaly.data import Data, Fit
-from unsup_jax.anomaly.density import Density
-from unsup_jax.anomaly.gaussians import Gaussians
-from unsup_jax.anomaly.mixture import cluster
+from unsup_jax.anomaly.gaussians import Clusters, Gaussians
+from unsup_jax.anomaly.matrices import diagonals, matmul
 from unsup_jax.anomaly.options import Options
-from unsup_jax.core.keys import random_bits
+from unsup_jax.anomaly.transforms import Spreads
+from unsup_jax.core.keys import fork, random_bits
+from unsup_jax.core.record import Record, static
 
-MEMBER_ROWS = 512
+Tree = TypeVar("Tree")
+Start = tuple[Array, Array | None]
+"""Each member's centroids, and its columns."""
+
+FOLDS = 3
 MEMBER_COLUMNS = 64
-COMPONENTS = 16
-LEAST_COMPONENT_ROWS = 8
+COMPONENTS = 32
+CLUSTER_ROWS = 8  # on average, at least
+LEAST_ROWS = 3  # a cluster of fewer vouches for nothing
 SHRINKAGE = 0.03
+FLOOR = 0.01  # added to each variance, in the member's scale
+DISTRUST = 0.8
+GIBBS_SWEEPS = 4
 
-_draw = jax.jit(random_bits, static_argnums=1)
+
+class Member(Record):
+    clusters: Clusters
+    gaussians: Gaussians
+    log_weights: Array
+    polynomials: Array
+    columns: Array | None
 
 
-def fit(key: Array, data: Data, options: Options) -> Fit:
-    """Deal rows, and columns if they are many, out to the members, and fit each."""
-    n, d = data.sample.shape
-    size = _member_rows(n)
-    k = max(options.components or [min(size // LEAST_COMPONENT_ROWS or 1, COMPONENTS)])
-    if k > size:
-        raise ValueError(f"components is {k}, but a member of the ensemble has only {size} rows")
-    # It takes a team of members to see every column. Teams alternate between two kinds of scale.
-    team = -(-d // MEMBER_COLUMNS)
-    teams = max(-(-options.members // team), min(options.members, 2))
-    by_range = np.arange(teams).repeat(team) % 2 == 0
+class Ensemble(Record):
+    """The settings. It takes a team of members to see every column."""
 
-    xp = data.sample.__array_namespace__()
-    draws = data.on_host(_draw(key, (teams * team, 2 + d)))
-    rows = _draw_rows((draws[:, :2] >> 1).astype(np.int32), n, size)
-    if team == 1:
-        columns, samples = None, data.sample[rows]
-    else:
-        shuffled = xp.argsort(draws[:teams, 2:])[:, np.arange(team * MEMBER_COLUMNS) % d]
-        columns = shuffled.reshape(-1, MEMBER_COLUMNS).astype(np.int32)
-        samples = data.sample[rows[:, :, None], columns[:, None]]
+    team: int = static()
+    k: int = static()
+    least_rows: int = static()  # for each cluster
+    gaps: int = static()
+    spreads: Spreads
+    shrinkage: ArrayLike
+    support: ArrayLike
 
+    def fit_member(
+        self, number: Array, key: Array, z: Array, weights: Array, n: Array, start: Start | None
+    ) -> Member:
+        """Cluster the member's share of the first `n` rows × columns `z`, which are shuffled."""
+        seeds, columns = jax.tree.map(lambda leaf: leaf[number], start or (None, None))
+        if start is None:
+            columns = self._columns(key, number, z.shape[1])
+        key, z, weights = fork(key, number), _own(z, columns).T, weights * self.sees(number, len(z))
+        if start is None:
+            first = (random_bits(key, ()) % jnp.uint32(n)).astype(int)
+            seeds = _seeds(
+                z, weights, self._scale(number, columns), (first + jnp.arange(self.k)) % n
+            )
+        clusters = self._cluster(key, z, weights, seeds, self._most(weights.sum()), number, columns)
+        return self._member(clusters, number, columns)
+
+    def update_member(
+        self,
+        number: Array,
+        key: Array,
+        z: Array,
+        weights: Array,
+        old: Clusters,
+        columns: Array | None,
+    ) -> Member:
+        """Cluster new rows on their own, and merge those clusters with the old ones."""
+        z, scale = _own(z, columns).T, self._scale(number, columns)
+        seeds = _seeds(z, weights, scale, jnp.arange(self.k) % len(weights))
+        new = self._cluster(key, z, weights, seeds, self.k, number, columns)
+        both = jax.tree.map(lambda *each: jnp.concatenate(each), old, new)
+        most = jnp.maximum(self._most(both.counts.sum()), (old.counts > 0).sum())
+        return self._member(clustering.ward(both, scale, most, self.k), number, columns)
+
+    def sees(self, number: ArrayLike, rows: int, first: ArrayLike = 0) -> Array:
+        """Whether a member learns from each row, or holds it out."""
+        return (first + jnp.arange(rows)) % FOLDS != number // self.team % FOLDS
+
+    def _most(self, rows: Array) -> Array:
+        return jnp.minimum(rows // self.least_rows + 1, self.k)
+
+    def _columns(self, key: Array, number: Array, d: int) -> Array | None:
+        if self.team == 1:
+            return None
+        shuffled = jnp.argsort(random_bits(fork(fork(key, 2**20), number // self.team), (d,)))
+        return shuffled[(number % self.team * MEMBER_COLUMNS + jnp.arange(MEMBER_COLUMNS)) % d]
+
+    def _scale(self, number: Array, columns: Array | None) -> Array:
+        """The narrow one makes a far value count. The wide one keeps a long tail from ruling."""
+        spreads = self.spreads
+        return _own(jnp.where(number // self.team % 2, spreads.wide, spreads.narrow), columns)
+
+    def _cluster(
+        self,
+        key: Array,
+        z: Array,
+        weights: Array,
+        seeds: Array,
+        used: ArrayLike,
+        number: Array,
+        columns: Array | None,
+    ) -> Clusters:
+        """k-means. Gaps are then marginalised by stochastic EM, within each row's cluster."""
+        scale = self._scale(number, columns)
+        labels, centres = clustering.lloyd(
+            z / scale[:, None], weights, seeds / scale, used, self.gaps
+        )
+        shares, centres = clustering.shares_of(labels, weights, self.k), centres * scale
+        clusters = Clusters.of(missing.first_moments(z, shares, centres, self.gaps), centres)
+        if not self.gaps:
+            return clusters
+
+        def sweep(turn: Array, state: tuple[Clusters, Array]) -> tuple[Clusters, Array]:
+            gaussians = gs.estimate(state[0], 1e-3, _own(self.spreads.steps, columns))
+            filled = missing.redraw(fork(key, turn), gaussians, labels, state[1], jnp.isnan(z))
+            return Clusters.of(gs.moments(filled, shares, centres), centres), filled
+
+        filled = jnp.where(jnp.isnan(z), centres[labels].T, z)
+        return lax.fori_loop(0, GIBBS_SWEEPS, sweep, (clusters, filled))[0]
+
+    def _member(self, clusters: Clusters, number: Array, columns: Array | None) -> Member:
+        scale, spreads = self._scale(number, columns), _own(self.spreads, columns)
+        floor = FLOOR * scale**2 + 1e-5 * clusters.means**2  # the second, for `polynomials`
+        covariances = gs.shrunk(clusters, self.shrinkage, spreads.steps, floor)
+        gaussians = Gaussians.from_covariances(clusters.counts, clusters.means, covariances)
+        widths = jnp.sqrt(diagonals(covariances)) / spreads.narrow
+        costs = penalties(gaussians, covariances, widths.max(1), self.support)
+        # With this weight, a row's distance from a cluster counts, and not the cluster's volume.
+        log_weights = (gaussians.log_dets - costs) / 2
+        return Member(clusters, gaussians, log_weights, polynomials.of(gaussians), columns)
+
+
+def settings(options: Options, spreads: Spreads, gaps: int) -> Ensemble:
+    """Where columns are many, so are the members, and each has fewer clusters."""
+    team = -(-len(spreads.steps) // MEMBER_COLUMNS)
+    k = max(options.components or [min(max(2 * COMPONENTS // team, 2), COMPONENTS)])
     shrinkage = SHRINKAGE if options.shrinkage is None else options.shrinkage
-    fit_member = functools.partial(_fit_member, shrinkage=shrinkage, k=k)
-    seen = xp.zeros((len(rows), n), bool)
-    if data.is_plain:
-        members = zip(samples, by_range, strict=True)
-        fitted = parallel.map_threads(fit_member, members, data.progress)
-        gaussians = jax.tree.map(lambda *leaves: np.stack(leaves), *fitted)
-        np.put_along_axis(seen, rows, True, axis=1)
-    else:
-        bytes_per_run = 16 * k * size * MEMBER_COLUMNS
-        gaussians = parallel.map_runs(fit_member, (samples, by_range), bytes_per_run=bytes_per_run)
-        seen = jnp.put_along_axis(seen, rows, True, axis=1, inplace=False)
-    return Fit(Density(data.transform, gaussians, columns, xp.asarray(options.support)), seen)
+    least_rows = 1 if options.components else CLUSTER_ROWS
+    return Ensemble(team, k, least_rows, gaps, spreads, shrinkage, options.support)
 
 
-def _member_rows(n: int) -> int:
-    """A third of the rows stay out, to set the threshold. Few sizes mean few compilations."""
-    size = min(MEMBER_ROWS, -(-2 * n // 3))
-    return size - size % (1 << max(size.bit_length() - 3, 0))
+def penalties(gaussians: Gaussians, covariances: Array, widths: Array, support: ArrayLike) -> Array:
+    """What each cluster adds to the squared distances of its rows for standing apart: (k,).
 
-
-def _draw_rows(draws: Any, n: int, size: int) -> Any:
-    """Distinct rows for each member. The sample is shuffled, so a start and a stride will do."""
-    strides = draws.__array_namespace__().asarray(np.flatnonzero(np.gcd(np.arange(n), n) == 1))
-    return (draws[:, :1] % n + strides[draws[:, 1:] % len(strides)] * np.arange(size)) % n
-
-
-@functools.partial(parallel.jit_for_threads, static_argnames="k")
-def _fit_member(member: tuple[Array, Array], shrinkage: Any, k: int) -> Gaussians:
-    """k-means from the first k rows, and a Gaussian for each cluster.
-
-    No one scale suits all columns. The bulk's spread, which the rows come in, makes a far value
-    count. The range stops a column that is seldom far from drowning the others.
+    That is how much farther than usual they lie from the nearest `support` of all rows. It has a
+    limit, so that a rare but compact group ranks below ordinary rows and above gross outliers.
     """
-    z, by_range = member
-    ranges = jnp.ptp(z, axis=0)
-    scale = jnp.where(by_range & (ranges > 0), ranges / 6, 1)
-    z /= scale
-    return _rescaled(gs.estimate(*cluster(z, z[:k], k), shrinkage, floor=shrinkage), scale)
-
-
-def _rescaled(gaussians: Gaussians, scale: Array) -> Gaussians:
-    return gaussians.replace(
-        means=gaussians.means * scale,
-        whitening=gaussians.whitening / scale,
-        log_dets=gaussians.log_dets + 2 * jnp.log(scale).sum(),
+    precisions = lax.collapse(matmul(gaussians.whitening.mT, gaussians.whitening), 1)
+    traces = matmul(precisions, lax.collapse(covariances, 1).T)
+    expected = gs.distances(gaussians, gaussians.means.T) + traces  # of one's rows from another
+    apart = -gs.vouch(-expected, gaussians.weights[:, None], support)[0]
+    d, usual_rows = gaussians.means.shape[1], gs.weighted_median(gaussians.counts, gaussians.counts)
+    noise = 1 + jnp.minimum(8 / usual_rows, 1)  # ordinary rows stray farther from small clusters
+    limit = (18 + 1.5 * d) * noise * jnp.maximum(widths / 10, 1)
+    costs = jnp.clip(DISTRUST * (apart - gs.weighted_median(apart, gaussians.counts)), 0, limit)
+    return jnp.where(
+        gaussians.counts < jnp.minimum(LEAST_ROWS, gaussians.counts.max()), jnp.inf, costs
     )
+
+
+def _seeds(z: Array, weights: Array, scale: Array, rows: Array) -> Array:
+    """A centroid on the farthest row keeps it from stretching a cluster of ordinary ones."""
+    farthest = (weights * jnp.nansum(jnp.square(z.T / scale), 1)).argmax()
+    return jnp.nan_to_num(z.T[rows.at[0].set(farthest)])
+
+
+def _own(tree: Tree, columns: Array | None) -> Tree:
+    return tree if columns is None else jax.tree.map(lambda leaf: leaf[..., columns], tree)

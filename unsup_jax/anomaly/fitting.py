@@ -1,179 +1,230 @@
-"""`fit`: check the options, fit a density by the chosen method, and set its threshold."""
+"""Entry: `fit` and `algorithm`, which check their input and hand it to a method."""
 
-import math
-from collections.abc import Iterable, Iterator
-from importlib import import_module
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
-from unsup_jax.anomaly.data import SAMPLE_ROWS, Data, Fit, as_source, take
-from unsup_jax.anomaly.density import Density
-from unsup_jax.anomaly.model import Model
+from unsup_jax import parallel
+from unsup_jax.anomaly import categories, methods, mixture
+from unsup_jax.anomaly.categories import Categories
+from unsup_jax.anomaly.data import Data, concretely, extended, held_indices, read
+from unsup_jax.anomaly.model import Encoded, Model
 from unsup_jax.anomaly.options import METHODS, Options, checked_options
-from unsup_jax.anomaly.scoring import score
-from unsup_jax.anomaly.selection import choose
-from unsup_jax.anomaly.serving import map_tiles
-from unsup_jax.anomaly.thresholds import select_threshold, threshold_for_rate
-from unsup_jax.anomaly.transforms import fit_transform
-from unsup_jax.core import checks
-from unsup_jax.core.precision import in_default_float
+from unsup_jax.anomaly.scoring import Input, encode, encoded, score
+from unsup_jax.anomaly.selection import choose, select_threshold
+from unsup_jax.core.algorithm import Algorithm, Info
+from unsup_jax.core.record import Record
 from unsup_jax.parallel import Progress, Rows
 
-ALARMS_TO_SEE = 100  # held-out rows expected below the threshold; this many fix the rate to ±10%
-MOST_HELD_NUMBERS = 2**25
 MOST_SEARCH_COLUMNS = 256
+CATEGORY_ROWS = 50_000
 
 
 def fit(
     key: Array,
-    x: Any,
+    x: Input,
     *,
     method: str | None = None,
     transform: str | None = None,
-    false_alarm_rate: Any = 0.01,
-    validation: tuple[Any, Any] | None = None,
+    false_alarm_rate: ArrayLike = 0.01,
+    validation: tuple[Input, ArrayLike] | None = None,
+    columns: Sequence[str] | None = None,
     components: int | Iterable[int] | None = None,
-    shrinkage: Any = None,
-    support: Any = 0.1,
-    members: int = 16,
-    trim: Any = 0.25,
+    shrinkage: ArrayLike | None = None,
+    support: ArrayLike = 0.1,
+    members: int = 6,
+    trim: ArrayLike = 0.25,
     restarts: int | None = None,
     max_steps: int = 100,
-    tol: Any = 1e-3,
+    tol: ArrayLike = 1e-3,
+    start: Model | None = None,
     progress: Progress | None = None,
 ) -> Model:
     """Fit a density to the rows of `x`, and set the threshold below which a row is an anomaly.
 
+    `false_alarm_rate`, `shrinkage`, `support`, `trim` and `tol` may be traced.
+
     Args:
-        x: rows × columns; in a plain call also a memory map or `parallel.Rows`.
+        key: a random key.
+        x: (rows, columns), with NaN for a missing value; or a data frame of numbers, categories
+            and times; in an eager call also a memory map or `parallel.Rows`.
         method: one of `METHODS`. The default is the ensemble or, given `validation`, the best.
         transform: "yeo-johnson" or "log", to bring skewed columns closer to normal.
         false_alarm_rate: the share of new rows like the training rows to flag.
         validation: `(rows, labels)`, 1 for an anomaly. Their best F1 then sets the threshold.
+        columns: those of a data frame to use. Default: all but ids, labels and free text.
         components: of a mixture: a number, or the numbers that BIC chooses from (1 to 10).
-            Of each member of the ensemble: a number (16, or fewer on few rows).
+            Of each member of the ensemble: a number (32, or fewer on few rows or many columns).
         shrinkage: the share by which variances are raised, which weakens correlations. The
             default grows with columns / rows. `full` uses it only on a singular covariance.
         support: in the ensemble, the least share of the rows that counts as a normal cluster.
-        members: of the ensemble; more are used where columns are many.
+        members: of the ensemble, for each 64 columns.
         trim: the share of the rows that `robust` may ignore.
         restarts: of `robust` (8) and `mixture` (4).
         max_steps: of `robust` and `mixture`.
         tol: `mixture` stops when its mean log-likelihood moves by less.
+        start: an earlier model, whose method and Gaussians take the place of a random start.
+        progress: `(done, total)`, called while an eager fit runs.
 
-    `false_alarm_rate`, `shrinkage`, `support`, `trim` and `tol` may be traced.
+    Returns:
+        The `Model`.
     """
+    if start is not None:
+        method, transform = _check_start(start, method), transform or start.transform
     numbers = {"shrinkage": shrinkage, "support": support, "trim": trim, "tol": tol}
+    numbers |= {"members": members, "restarts": restarts, "max_steps": max_steps}
     numbers["false_alarm_rate"] = false_alarm_rate
-    counts = {"members": members, "restarts": restarts, "max_steps": max_steps}
-    options = checked_options(method or "ensemble", transform, components, counts, numbers)
-    traced = checks.is_traced(key, x, validation, options)
-    if validation is not None and not traced:
-        models = fit_candidates(key, x, **vars(options) | {"method": method}, progress=progress)
-        return choose(models, *validation).model
-    if validation is not None and method is None:
-        raise ValueError("choosing the method sets shapes: under jit or vmap, name the method")
-
-    source = as_source(x, traced)
-    n, d = source.shape
-    _check_size(n, d, options)
-    held_rows = _held_rows(n, d, options.false_alarm_rate)
-    if not traced:
-        return _fit(key, source, options, held_rows, progress)
-    model = _fit_traced(key, source, options, held_rows, None)
+    options = checked_options(method or "ensemble", transform, components, **numbers)
+    x = encode(x, columns) if start is None or start.columns is None else encoded(start, x)
     if validation is None:
-        return model
+        return _fit(key, x, options, start, progress)
+    if not parallel.is_traced():
+        settings = vars(options) | {"method": method, "start": start, "progress": progress}
+        return choose(fit_candidates(key, x, **settings), *validation).model
+    if method is None:
+        raise ValueError("choosing the method sets shapes: under jit or vmap, name the method")
+    model = _fit(key, x, options, start, None)
     log_epsilon = select_threshold(score(model, validation[0]), validation[1]).log_epsilon
     return model.replace(log_epsilon=log_epsilon, failed=model.failed | jnp.isnan(log_epsilon))
 
 
 def fit_candidates(
     key: Array,
-    x: Any,
+    x: Input,
     *,
     method: str | None = None,
     transform: str | None = None,
     progress: Progress | None = None,
     **options: Any,
 ) -> Iterator[Model]:
-    """The models worth comparing with `choose`, the default first; or the one of a named method."""
+    """The models worth comparing with `choose`.
+
+    Args:
+        key: a random key.
+        x: as in `fit`, which also describes `method`, `transform`, `progress` and `options`.
+
+    Returns:
+        A model of each method, the default first; or the one of a named method.
+    """
     if method is not None:
         yield fit(key, x, method=method, transform=transform, progress=progress, **options)
         return
-    rows = as_source(x, traced=False)
-    n, d = rows.shape
-    methods = METHODS if d < min(n, MOST_SEARCH_COLUMNS) else ("ensemble", "diagonal")
-    tried = [(method, transform) for method in methods]
+    x = encode(x, options.pop("columns", None))
+    n, d = parallel.as_rows(x.x if isinstance(x, Encoded) else x).shape
+    usable = METHODS if d < min(n, MOST_SEARCH_COLUMNS) else ("ensemble", "diagonal")
+    tried = [(method, transform) for method in usable]
     if transform is None:
         tried += [("diagonal", "yeo-johnson"), ("ensemble", "yeo-johnson")]
     for done, (method, transform) in enumerate(tried, start=1):
-        yield fit(key, rows, method=method, transform=transform, **options)
+        yield fit(key, x, method=method, transform=transform, **options)
         if progress:
             progress(done, len(tried))
 
 
-def _check_size(n: int, d: int, options: Options) -> None:
-    if n < 2:
-        raise ValueError(f"x must have at least 2 rows to fit a density, but has {n}")
-    if options.method not in ("ensemble", "diagonal"):
-        # A few dozen copies of each covariance are alive at once, partial sums included.
-        k = max(options.components or [10]) if options.method == "mixture" else 1
-        checks.require_memory(40 * 8 * k * d**2, f"the {options.method} model of {d:,} columns")
+def algorithm(
+    method: str = "mixture",
+    *,
+    components: int | Iterable[int] | None = None,
+    transform: str | None = None,
+    false_alarm_rate: ArrayLike = 0.01,
+    shrinkage: ArrayLike | None = None,
+    restarts: int = 1,
+    start: Model | None = None,
+) -> Algorithm:
+    """The EM of `fit`, to step by hand or with `uj.run`. Its data is `x` (rows, columns).
+
+    `init` is k-means from k-means++ seeds. Given several `components` or `restarts`, it is the best
+    of as many runs on a few rows, by BIC. The loss is −log p of the mean row of `features`.
+
+    Args:
+        method: "mixture". The others are not fitted by EM.
+        components: as in `fit`, which also describes the other options.
+
+    Returns:
+        An `Algorithm` whose result is a `Model`. Its info holds the `loss` and its `change`.
+    """
+    numbers = {"false_alarm_rate": false_alarm_rate, "shrinkage": shrinkage, "restarts": restarts}
+    options = checked_options(method, transform, components, **numbers)
+    if method != "mixture":
+        raise ValueError(f"only the method 'mixture' has steps to take: fit {method!r} with fit")
+    if start is not None:
+        _check_start(start, method)
+    return Algorithm.of(_Mixture(options, start))
 
 
-def _fit(key: Array, source: Any, options: Options, held_rows: int, progress: Any) -> Model:
-    held = take(source, _held_indices(source.shape[0], held_rows))
-    if options.method == "ensemble" and isinstance(source, Rows) and len(held) < source.shape[0]:
-        with jax.enable_x64(True):  # the other methods read every row anyway
-            source.require_finite()
-    transform = fit_transform(held[:SAMPLE_ROWS], options.transform)
-    data = Data(source, transform, in_default_float(transform(held[:SAMPLE_ROWS])[0]), progress)
-    fitted = _method(options.method).fit(key, data, options)
+class _Mixture(Record):
+    """`mixture.EM` on rows as the user has them."""
 
-    scores = _held_out_scores(fitted, held)
-    log_epsilon = threshold_for_rate(scores, options.false_alarm_rate)
-    xp = scores.__array_namespace__()
-    failed = xp.isnan(log_epsilon) | (not data.is_plain and ~xp.isfinite(source).all())
-    if data.is_plain and failed:
-        raise ValueError("a covariance is singular even after shrinkage: raise shrinkage")
-    return Model(
-        options.method, fitted.density, log_epsilon, fitted.history, fitted.converged, failed
+    options: Options
+    start: Model | None
+
+    def prepare(self, x: Input | Data) -> Data:
+        return x if isinstance(x, Data) else read(x, self.options)
+
+    def init(self, key: Array, x: Input | Data) -> mixture.State:
+        data = self.prepare(x)
+        return self._em(data, methods.mixture_start(key, data, self.options, self.start)).init(
+            key, data
+        )
+
+    def step(self, key: Array, state: mixture.State, x: Input | Data) -> tuple[mixture.State, Info]:
+        data = self.prepare(x)
+        return self._em(data).step(key, state, data.whole())
+
+    def result(self, state: mixture.State, x: Input | Data) -> Model:
+        data = self.prepare(x)
+        fit = methods.mixture_fit(state.clusters_for(data.transform), data, self.options)
+        return methods.as_model(fit, data, self.options)[0]
+
+    def _em(self, data: Data, start: Any = None) -> mixture.EM:
+        return mixture.EM(start, self.options.shrinkage_for(*data.source.shape))
+
+
+def _fit(
+    key: Array, x: Input, options: Options, start: Model | None, progress: Progress | None
+) -> Model:
+    table = x if isinstance(x, Encoded) else None
+    data = read(x if table is None else table.x, options)
+    if start is not None and start.n_features != data.source.shape[1]:
+        raise ValueError(f"x has {data.source.shape[1]} columns, but start has {start.n_features}")
+    learnt, excess = _fit_categories(table, data, options)
+    if isinstance(data.source, Rows):
+        model, gain = methods.fit_model(key, data, options, start, excess, progress)
+    else:
+        model, gain = _fit_in_one_program(key, data, options, start, excess, None)
+        if progress and not parallel.is_traced():
+            progress(1, 1)
+    return model.replace(
+        density=model.density.replace(transform=data.transform),  # which no program has narrowed
+        columns=table and table.columns,
+        categories=learnt and learnt.replace(gain=gain),
     )
 
 
-_fit_traced = jax.jit(_fit, static_argnums=(3, 4))
+_fit_in_one_program = jax.jit(methods.fit_model, static_argnums=5)
 
 
-def _method(name: str) -> Any:
-    """The module that fits by this method. They load on use, since some bring scipy or k-means."""
-    return import_module(f"unsup_jax.anomaly.{'single' if name in ('diagonal', 'full') else name}")
+def _fit_categories(
+    table: Encoded | None, data: Data, options: Options
+) -> tuple[Categories | None, np.ndarray | None]:
+    if table is None or len(table.columns.sizes) == 1:
+        return None, None
+    n, held = len(table.x), len(data.held)
+    rows = extended(held_indices(*table.x.shape, options), n, min(n, CATEGORY_ROWS))
+    weights = np.append(data.copies > 0, np.ones(len(rows) - held))
+    with concretely():
+        arrays, sizes = (table.x[rows], table.codes[rows], weights), table.columns.sizes
+        return parallel.on_host(categories.fit, *arrays, sizes=sizes, held=held)
 
 
-def _held_rows(n: int, d: int, rate: Any) -> int:
-    """How many rows set the threshold: the sample, or as many as it takes to measure a low rate."""
-    wanted = 0 if isinstance(rate, jax.core.Tracer) else math.ceil(ALARMS_TO_SEE / rate)
-    return min(n, max(SAMPLE_ROWS, min(wanted, MOST_HELD_NUMBERS // d)))
-
-
-def _held_indices(n: int, count: int) -> np.ndarray:
-    """Distinct rows in random order. They depend on no key, so that a single Gaussian does not."""
-    generator = np.random.default_rng(0)
-    sample = generator.choice(n, min(n, SAMPLE_ROWS), replace=False)
-    if count == len(sample):
-        return sample
-    more = generator.choice(n, count, replace=False)
-    return np.concatenate([sample, more[~np.isin(more, sample)]])[:count]
-
-
-def _held_out_scores(fitted: Fit, held: Any) -> Any:
-    """Rows past the sample were seen by no member of an ensemble, and by any other model."""
-    xp, past = held.__array_namespace__(), len(held) - fitted.seen.shape[1]
-    seen = xp.pad(
-        fitted.seen.T, ((0, past), (0, 0)), constant_values=fitted.density.support is None
-    )
-    shrinkage = xp.full((len(held), 1), fitted.shrinkage)
-    return map_tiles(Density.held_out_log_densities, fitted.density, held, seen, shrinkage)
+def _check_start(start: Model, method: str | None) -> str:
+    if not isinstance(start, Model):
+        raise ValueError(f"start must be a model from anomaly.fit, but is a {type(start).__name__}")
+    if method not in (None, start.method):
+        raise ValueError(f"method is {method!r}, but start was fitted by {start.method!r}")
+    return start.method

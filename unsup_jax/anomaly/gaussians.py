@@ -4,20 +4,22 @@ Here `z` is columns × rows, so that sums over columns or components run along w
 """
 
 import math
-from typing import Any, Self
+from typing import Self
 
+import chex
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
 
-from unsup_jax.anomaly.matrices import inverse_cholesky, matmul
-from unsup_jax.core import checks
+from unsup_jax.anomaly.matrices import add_to_diagonal, diagonals, matmul, outer
+from unsup_jax.anomaly.schedule import inverse_cholesky
 from unsup_jax.core.record import Record
-from unsup_jax.parallel.arrays import linalg
+from unsup_jax.parallel import linalg
 
 LOG_2PI = math.log(2 * math.pi)
 POOLED_ROWS = 5  # each component also counts this many rows of the pooled covariance
+STEP_DEVIATIONS = 5  # the most that one step of a discrete column can be worth
 
 
 class Gaussians(Record, saved_as="anomaly.Gaussians"):
@@ -30,10 +32,20 @@ class Gaussians(Record, saved_as="anomaly.Gaussians"):
 
     @classmethod
     def from_covariances(cls, counts: Array, means: Array, covariances: Array) -> Self:
-        """`covariances` is (k, d, d), or the variances (k, d)."""
+        """A mixture from its parameters.
+
+        Args:
+            counts: (k,), the weights, on any scale.
+            means: (k, d).
+            covariances: (k, d, d), or the variances (k, d).
+
+        Returns:
+            The Gaussians. One whose covariance is not positive definite holds NaN.
+        """
+        chex.assert_equal_shape_prefix([counts, means, covariances], 1)
         if covariances.ndim == means.ndim:
             return cls(counts, means, lax.rsqrt(covariances), jnp.log(covariances).sum(-1))
-        whitening = inverse_cholesky(covariances)
+        whitening = inverse_cholesky(jnp.asarray(covariances))
         return cls(counts, means, whitening, -2 * jnp.log(diagonals(whitening)).sum(-1))
 
     @property
@@ -53,46 +65,45 @@ class Moments(Record):
     squares: Array  # (k, d, d), or their diagonals (k, d)
 
 
-def gaussian_log_density(x: Any, mean: Any, covariance: Any) -> Any:
-    """log N(x; mean, covariance) of one row or of each of many.
+class Clusters(Record, saved_as="anomaly.gaussians.Clusters"):
+    """Maximum likelihood estimates, before any shrinkage."""
 
-    `covariance` is a positive definite matrix, or the vector of variances of a diagonal one.
-    """
-    x, mean = checks.as_numbers(x, "x"), checks.as_numbers(mean, "mean")
-    covariance = checks.as_numbers(covariance, "covariance")
-    d = mean.size
-    if mean.ndim != 1 or x.shape[-1:] != (d,) or covariance.shape not in ((d,), (d, d)):
-        raise ValueError(
-            "x, mean and covariance must have shapes (rows, d), (d,) and (d, d) or (d,), "
-            f"but have {x.shape}, {mean.shape} and {covariance.shape}"
+    counts: Array  # (k,)
+    means: Array  # (k, d)
+    covariances: Array  # (k, d, d), or the variances (k, d)
+
+    @classmethod
+    def of(cls, moments: Moments, centres: Array) -> Self:
+        counts = jnp.maximum(moments.counts, 1e-6)[:, None]
+        shift = moments.sums / counts
+        if moments.squares.ndim == 2:
+            return cls(moments.counts, centres + shift, moments.squares / counts - shift**2)
+        return cls(
+            moments.counts, centres + shift, moments.squares / counts[:, None] - outer(shift)
         )
-    checks.require_finite(mean, "mean")
-    traced = checks.is_traced(x, mean, covariance)
-    xp: Any = jnp if traced else np  # NumPy keeps float64, and compiles nothing for new shapes
-    errors, covariance = xp.subtract(x, xp.asarray(mean, float)), xp.asarray(covariance, float)
-    if not traced and not _is_definite(covariance):
-        raise ValueError("covariance must be positive definite")
-    if covariance.ndim == 1:
-        pivots = xp.sqrt(covariance)
-        whitened = errors / pivots
-    else:
-        factor = xp.linalg.cholesky(covariance)
-        pivots, whitening = factor.diagonal(), xp.linalg.inv(factor).T
-        whitened = matmul(errors, whitening) if traced else errors @ whitening
-    return -0.5 * (xp.square(whitened).sum(-1) + d * LOG_2PI) - xp.log(pivots).sum()
+
+    def plus(self, moments: Moments) -> Self:
+        """These clusters with more rows, whose `moments` are about `self.means`."""
+        squares = moments.squares + (self.counts * self.covariances.T).T
+        return self.of(Moments(self.counts + moments.counts, moments.sums, squares), self.means)
+
+    def mapped(self, scale: Array, shift: Array) -> "Clusters":
+        """The clusters of `scale * z + shift`."""
+        return Clusters(self.counts, self.means * scale + shift, self.covariances * outer(scale))
+
+    def merged(self, groups: Array) -> "Clusters":
+        """A cluster for each row of `groups` (m, k), which marks those that it is made of."""
+        counts = groups * self.counts
+        shares = counts / jnp.maximum(counts.sum(1, keepdims=True), 1e-30)
+        means = matmul(shares, self.means)
+        apart = self.means - means[:, None]
+        between = matmul(apart.mT * shares[:, None], apart)
+        within = matmul(shares, lax.collapse(self.covariances, 1)).reshape(between.shape)
+        return Clusters(counts.sum(1), means, within + between)
 
 
-def _is_definite(covariance: np.ndarray) -> bool:
-    try:
-        pivots = covariance if covariance.ndim == 1 else np.linalg.cholesky(covariance).diagonal()
-    except np.linalg.LinAlgError:
-        return False
-    return bool(((pivots > 0) & (pivots < np.inf)).all())
-
-
-def whiten(gaussians: Gaussians, z: Array) -> Array:
-    """W (z − μ) for each Gaussian: (k, d, rows)."""
-    errors = z - gaussians.means[:, :, None]
+def whiten(gaussians: Gaussians, errors: Array) -> Array:
+    """W e for each Gaussian's own errors: (k, d, rows)."""
     if gaussians.is_diagonal:
         return gaussians.whitening[:, :, None] * errors
     return matmul(gaussians.whitening, errors)
@@ -100,10 +111,11 @@ def whiten(gaussians: Gaussians, z: Array) -> Array:
 
 def distances(gaussians: Gaussians, z: Array) -> Array:
     """The squared Mahalanobis distances (z − μ)ᵀ Σ⁻¹ (z − μ): (k, rows)."""
+    chex.assert_shape(z, (gaussians.means.shape[1], None))
     if gaussians.is_diagonal:
         squares = jnp.square(z.T - gaussians.means[:, None])
         return jax.vmap(matmul)(squares, jnp.square(gaussians.whitening))
-    return jnp.square(whiten(gaussians, z)).sum(1)
+    return jnp.square(whiten(gaussians, z - gaussians.means[:, :, None])).sum(1)
 
 
 def log_densities(gaussians: Gaussians, z: Array) -> Array:
@@ -111,9 +123,10 @@ def log_densities(gaussians: Gaussians, z: Array) -> Array:
     return -0.5 * (distances(gaussians, z) + gaussians.log_dets[:, None] + len(z) * LOG_2PI)
 
 
-def mix(log_densities: Array, weights: Array) -> tuple[Array, Array]:
+def mix(log_densities: Array, log_weights: Array) -> tuple[Array, Array]:
     """A mixture's log-density (rows,), and each component's responsibility for each row."""
-    joint = log_densities + jnp.log(weights)
+    chex.assert_rank([log_densities, log_weights], 2)
+    joint = log_densities + log_weights
     if len(joint) == 1:
         return joint[0], jnp.ones_like(joint)
     peak = lax.stop_gradient(joint.max(0))
@@ -121,52 +134,77 @@ def mix(log_densities: Array, weights: Array) -> tuple[Array, Array]:
     return peak + jnp.log(odds.sum(0)), odds / odds.sum(0)
 
 
-def moments(z: Array, shares: Array, centres: Array) -> Moments:
+def vouch(log_densities: Array, weights: Array, support: ArrayLike) -> tuple[Array, Array]:
+    """The mean log-density of a row under its likeliest components, and each one's share in it.
+
+    Components count by weight until `support` is used up, so a lighter cluster, such as a clump of
+    anomalies in the training rows, cannot vouch for its members alone.
+    """
+    ahead = jnp.where(log_densities[:, None] > log_densities, weights[:, None], 0).sum(0)
+    shares = jnp.clip(support - ahead, 0, weights)
+    return (shares * log_densities).sum(0) / shares.sum(0), shares / shares.sum(0)
+
+
+def moments(z: Array, shares: Array, centres: Array, diagonal: bool = False) -> Moments:
     """Sum over rows, each counting `shares` (k, rows). Centres near the means keep it accurate."""
+    chex.assert_shape(shares, (len(centres), z.shape[-1]))
     errors = z - centres[:, :, None]
     weighted = errors * shares[:, None]
-    return Moments(shares.sum(1), weighted.sum(2), matmul(weighted, errors.mT))
+    squares = (weighted * errors).sum(2) if diagonal else matmul(weighted, errors.mT)
+    return Moments(shares.sum(1), weighted.sum(2), squares)
 
 
-def mean_and_covariance(moments: Moments, centres: Array) -> tuple[Array, Array]:
-    """The maximum likelihood estimates for each component."""
-    counts = jnp.maximum(moments.counts, 1e-6)[:, None]
-    shift = moments.sums / counts
-    if moments.squares.ndim == 2:
-        return centres + shift, moments.squares / counts - shift**2
-    return centres + shift, moments.squares / counts[:, None] - shift[:, None] * shift[:, :, None]
+def shrunk(
+    clusters: Clusters, shrinkage: ArrayLike, steps: Array, floor: ArrayLike = 1e-6
+) -> Array:
+    """Covariances that are sound even for a component of one row.
 
-
-def estimate(moments: Moments, centres: Array, shrinkage: Any, floor: float = 1e-6) -> Gaussians:
-    """Gaussians with shrunk covariances, which are sound even for a component of one row.
-
-    Each is blended with the pooled one. Then its diagonal rises by the share `shrinkage`, and by
-    `floor`.
+    Each is blended with the pooled one, to which a wildly wide cluster adds little. Then its
+    diagonal rises by the share `shrinkage` and by `floor`, and to a width that suits the `steps`
+    between a discrete column's values.
     """
-    means, covariances = mean_and_covariance(moments, centres)
-    counts = moments.counts[:, None, None]
-    pooled = (counts * covariances).sum(0) / counts.sum()
+    counts, covariances = clusters.counts, clusters.covariances
+    sizes = diagonals(covariances).sum(1)
+    usual = 100 * weighted_median(sizes, counts) + 1
+    shares = counts / counts.sum() * usual / jnp.maximum(sizes, usual)
+    pooled, counts = (shares[:, None, None] * covariances).sum(0), counts[:, None, None]
     covariances = (counts * covariances + POOLED_ROWS * pooled) / (counts + POOLED_ROWS)
-    covariances = add_to_diagonal(covariances, shrinkage * diagonals(covariances) + floor)
-    return Gaussians.from_covariances(moments.counts, means, covariances)
+    variances = diagonals(covariances)
+    rise = jnp.maximum(shrinkage * variances + floor, (steps / STEP_DEVIATIONS) ** 2 - variances)
+    return add_to_diagonal(covariances, rise)
+
+
+def estimate(clusters: Clusters, shrinkage: ArrayLike, steps: Array) -> Gaussians:
+    """The M step: Gaussians with `shrunk` covariances."""
+    covariances = shrunk(clusters, shrinkage, steps)
+    return Gaussians.from_covariances(clusters.counts, clusters.means, covariances)
+
+
+def weighted_median(values: Array, weights: Array) -> Array:
+    """Of a few values."""
+    below = jnp.where(values[:, None] <= values, weights[:, None], 0).sum(0)
+    return jnp.where(2 * below >= weights.sum(), values, jnp.inf).min()
 
 
 def covariances(gaussians: Gaussians) -> Array:
     """Σ of each Gaussian, as a matrix."""
     if gaussians.is_diagonal:
         return jax.vmap(jnp.diag)(gaussians.whitening**-2)
-    factors = linalg("inv", gaussians.whitening)
+    factors = linalg(jnp.linalg.inv, gaussians.whitening)
     return matmul(factors, factors.mT)
 
 
-def correlations(covariances: Array) -> Array:
-    deviations = jnp.sqrt(diagonals(covariances))
-    return covariances / deviations[..., :, None] / deviations[..., None, :]
+def draw(key: Array, gaussians: Gaussians, count: int) -> Array:
+    """Rows from the mixture: (count, d)."""
+    choice, noise = jax.random.split(key)
+    labels = jax.random.categorical(choice, jnp.log(gaussians.weights), shape=(count,))
+    whitened = jax.random.normal(noise, (count, gaussians.means.shape[1]), gaussians.means.dtype)
+    if gaussians.is_diagonal:
+        return gaussians.means[labels] + whitened / gaussians.whitening[labels]
+    factors = linalg(jnp.linalg.inv, gaussians.whitening)
 
+    def fill(j: Array, rows: Array) -> Array:
+        own = gaussians.means[j] + matmul(whitened, factors[j].T)
+        return jnp.where((labels == j)[:, None], own, rows)
 
-def diagonals(matrices: Array) -> Array:
-    return (matrices * jnp.eye(matrices.shape[-1], dtype=matrices.dtype)).sum(-1)
-
-
-def add_to_diagonal(matrices: Array, values: Array) -> Array:
-    return matrices + values[..., None] * jnp.eye(matrices.shape[-1], dtype=matrices.dtype)
+    return lax.fori_loop(0, len(factors), fill, whitened)

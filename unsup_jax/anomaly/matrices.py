@@ -3,27 +3,40 @@
 import functools
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
-from unsup_jax import parallel
-from unsup_jax.parallel.arrays import linalg
-
-SMALL_MATRIX = 64
+from unsup_jax.parallel import linalg
 
 matmul = functools.partial(jnp.matmul, precision="highest")
+einsum = functools.partial(jnp.einsum, precision="highest")
 
 
-def inverse_cholesky(matrices: Array) -> Array:
-    """For each Σ in a stack, the lower triangular W with WΣWᵀ = I; NaN unless Σ is definite."""
-    d = matrices.shape[-1]
-    if d > SMALL_MATRIX or not parallel.on_cpu():
-        return jnp.tril(linalg("inv", linalg("cholesky", matrices)))
+def diagonals(matrices: Array) -> Array:
+    return (matrices * jnp.eye(matrices.shape[-1], dtype=matrices.dtype)).sum(-1)
 
-    down, across = np.ogrid[:d, :d]
 
-    # On small matrices LAPACK mostly waits for its threads. This is the elimination that turns
-    # [Σ I] into [Lᵀ W], in place: column j of W takes over from column j of Σ.
+def add_to_diagonal(matrices: Array, values: Array) -> Array:
+    return matrices + values[..., None] * jnp.eye(matrices.shape[-1], dtype=matrices.dtype)
+
+
+def outer(vectors: Array) -> Array:
+    return vectors[..., :, None] * vectors[..., None, :]
+
+
+def correlations(covariances: Array) -> Array:
+    return covariances * outer(lax.rsqrt(diagonals(covariances)))
+
+
+def by_lapack(matrices: Array) -> Array:
+    """The inverses of the Cholesky factors."""
+    return jnp.tril(linalg(lambda each: jnp.linalg.inv(jnp.linalg.cholesky(each)), matrices))
+
+
+def by_elimination(matrices: Array) -> Array:
+    """`by_lapack` by turning [Σ I] into [Lᵀ W] in place: column j of W replaces that of Σ."""
+    across = jnp.arange(matrices.shape[-1])
+    down = across[:, None]
+
     def eliminate(j: Array, work: Array) -> Array:
         scale = lax.rsqrt(work[:, j, j])[:, None, None]
         row = jnp.where(across == j, 1, work[:, j, None]) * scale
@@ -31,4 +44,4 @@ def inverse_cholesky(matrices: Array) -> Array:
         reduced = jnp.where(across == j, 0, work) - below * row
         return jnp.where(down > j, reduced, jnp.where(down == j, row, work))
 
-    return jnp.tril(lax.fori_loop(0, d, eliminate, matrices))
+    return jnp.tril(lax.fori_loop(0, len(across), eliminate, matrices))

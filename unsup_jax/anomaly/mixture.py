@@ -1,164 +1,154 @@
 """A mixture of Gaussians by expectation-maximisation, started by k-means."""
 
-import functools
-from typing import Any
+import math
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax import Array, lax
+from jax import Array
+from jax.tree_util import Partial
+from jax.typing import ArrayLike
 
+from unsup_jax.anomaly import clustering, missing
 from unsup_jax.anomaly import gaussians as gs
-from unsup_jax.anomaly.data import Data, Fit, total
-from unsup_jax.anomaly.gaussians import Gaussians, Moments
-from unsup_jax.anomaly.matrices import matmul
-from unsup_jax.anomaly.options import Options
-from unsup_jax.core.keys import fork
-from unsup_jax.core.precision import in_default_float, in_float64
-from unsup_jax.core.record import Record
-from unsup_jax.kmeans.formulas import squared_norm
-from unsup_jax.kmeans.screen import Screen
+from unsup_jax.anomaly.data import Data
+from unsup_jax.anomaly.gaussians import Clusters, Gaussians, Moments
+from unsup_jax.anomaly.transforms import Transform
+from unsup_jax.core.algorithm import Algorithm, Info
+from unsup_jax.core.driver import run
+from unsup_jax.core.record import Record, static
 from unsup_jax.kmeans.seeding import plus_plus
-from unsup_jax.parallel import Progress, jit_for_threads
 
-SIZES = tuple(range(1, 11))
-RESTARTS = 4
-SEARCH_ROWS = 4096
 SEARCH_STEPS = 50
-LLOYD_STEPS = 4
 PATIENCE = 3  # sizes in a row that may fail to improve BIC
 
 
-class Run(Record):
+class State(Record, saved_as="anomaly.mixture.State"):
     """EM under way."""
 
-    gaussians: Gaussians
-    history: Any  # the mean log-likelihood before each step, then NaN
-    steps: Any
-    converged: Any
-
-
-def fit(key: Array, data: Data, options: Options) -> Fit:
-    """Runs on a few rows choose the size and the start; the winner runs on all rows."""
-    n, d = data.source.shape
-    few, sizes = data.sample[:SEARCH_ROWS], options.components or SIZES[:n]
-    if sizes[-1] > len(few):
-        raise ValueError(f"components is {sizes[-1]}, but the start has only {len(few)} rows")
-    restarts, shrinkage = options.restarts or RESTARTS, options.shrinkage_for(n, d)
-    steps = SEARCH_STEPS if restarts * len(sizes) > 1 else 0
-    search = functools.partial(_search, sizes=sizes, steps=steps)
-    start = data.best_run(search, key, restarts, few, shrinkage)
-
-    settings = shrinkage, options.tol, options.max_steps
-    if len(data.sample) == n:
-        run = data.on_host(_converge(start, data.sample, None, *settings))
-    elif data.is_plain:
-        run = _converge_on_host(start, data, *settings, data.progress)
-    else:
-        run = _converge(start, data.source, data.transform, *settings)
-    return Fit.of_one(
-        data, run.gaussians, shrinkage=shrinkage, history=run.history, converged=run.converged
-    )
-
-
-def expect(z: Array, weights: Array, means: Array, gaussians: Gaussians) -> tuple[Moments, Array]:
-    """The E step: each component's share of the moments, and the log-likelihood."""
-    log_densities, shares = gs.mix(gs.log_densities(gaussians, z), gaussians.weights[:, None])
-    return gs.moments(z, shares * weights, means), (log_densities * weights).sum()
-
-
-def cluster(z: Array, centroids: Array, k: Any) -> tuple[Moments, Array]:
-    """Moments and centroids of rows × columns `z`, after Lloyd steps from the first k centroids."""
-    numbers, origin, norms = jnp.arange(len(centroids)), jnp.zeros_like(z[0]), squared_norm(z)
-
-    def step(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        labels = Screen.of(state[0], origin, numbers < k).bounds(z, norms).labels
-        shares = (labels == numbers[:, None]).astype(z.dtype)
-        return matmul(shares, z) / jnp.maximum(shares.sum(1, keepdims=True), 1), shares
-
-    start = centroids, jnp.zeros((len(centroids), len(z)))
-    centroids, shares = lax.fori_loop(0, LLOYD_STEPS, step, start)
-    return gs.moments(z.T, shares, centroids), centroids
-
-
-def bic(log_likelihood: Array, k: Array, n: int, d: int) -> Array:
-    """The Bayesian information criterion of k components on n × d values. Lower is better."""
-    return -2 * log_likelihood + (k * (1 + d + d * (d + 1) / 2) - 1) * np.log(n).item()
-
-
-@functools.partial(jit_for_threads, static_argnames=("sizes", "steps"))
-def _search(
-    key: Array, run: Array, z: Array, shrinkage: Any, *, sizes: tuple[int, ...], steps: int
-) -> tuple[Array, Gaussians]:
-    """Try the sizes in turn until BIC stops falling. All share the largest size's shapes."""
-    seeds = plus_plus(fork(key, run), z, max(sizes))
+    transform: Transform  # from the user's units to those of the clusters
+    clusters: Clusters
+    loss: Array  # before the last step
 
     @jax.jit
-    def fit_size(k: Array) -> tuple[Array, Gaussians]:
-        gaussians = gs.estimate(*cluster(z, seeds, k), shrinkage)
-        if not steps:
-            return jnp.zeros(()), gaussians
-        done = _converge(gaussians, z, None, shrinkage, 1e-3, steps)
-        return bic(len(z) * done.history[done.steps - 1], k, *z.shape), done.gaussians
-
-    def try_size(state: tuple) -> tuple:
-        index, best_index, best = state
-        found = fit_size(jnp.array(sizes)[index])
-        better = (index == 0) | (found[0] < best[0])
-        best = jax.tree.map(lambda new, old: jnp.where(better, new, old), found, best)
-        return index + 1, jnp.where(better, index, best_index), best
-
-    nothing = jax.tree.map(jnp.zeros_like, fit_size.eval_shape(jnp.array(sizes)[0]))
-    return lax.while_loop(
-        lambda state: (state[0] < len(sizes)) & (state[0] - state[1] <= PATIENCE),
-        try_size,
-        (0, 0, nothing),
-    )[2]
+    def clusters_for(self, transform: Transform) -> Clusters:
+        """The clusters in the units of other rows, with which a run may go on."""
+        return self.clusters.mapped(*self.transform.line_to(transform))
 
 
-@functools.partial(jax.jit, static_argnames="max_steps")
-def _converge(
-    start: Gaussians, x: Array, transform: Any, shrinkage: Any, tol: Any, max_steps: int
-) -> Run:
-    def step(run: Run) -> Run:
-        expected = total(x, transform, expect, run.gaussians.means, run.gaussians)
-        return _advance(run, expected, shrinkage, tol)
+class EM(Record):
+    """From `start`, for as many steps as the driver takes. The loss is −log p of the mean row."""
 
-    return lax.while_loop(
-        lambda run: (run.steps < max_steps) & ~run.converged, step, _begin(start, max_steps)
-    )
+    start: Clusters | None
+    shrinkage: ArrayLike
 
+    def init(self, key: Array | None, data: Data) -> State:
+        assert self.start is not None
+        return State(data.transform, self.start, jnp.inf)
 
-def _converge_on_host(
-    start: Gaussians,
-    data: Data,
-    shrinkage: float,
-    tol: float,
-    max_steps: int,
-    progress: Progress | None,
-) -> Run:
-    """`_converge` with each E step spread over threads, devices and processes."""
-    run = _begin(jax.tree.map(lambda leaf: leaf.astype(np.float64), start), max_steps)
-    while run.steps < max_steps and not run.converged:
-        gaussians = in_default_float(run.gaussians)
-        run = _advance(run, data.total(expect, gaussians.means, gaussians), shrinkage, tol)
-        if progress:
-            progress(max_steps if run.converged else int(run.steps), max_steps)
-    return run
+    def step(self, key: Array | None, state: State, data: Data) -> tuple[State, Info]:
+        gaussians = estimate(state.clusters_for(data.transform), self.shrinkage, data.spreads.steps)
+        clusters, info = _maximise(*data.total(expect, gaussians), gaussians.means, state.loss)
+        return State(data.transform, clusters, info["loss"]), info
+
+    def result(self, state: State, data: Data) -> Clusters:
+        return state.clusters
 
 
-def _begin(gaussians: Gaussians, max_steps: int) -> Run:
-    return Run(gaussians, np.full(max_steps, np.nan), np.int32(0), np.False_)
+class Sizes(Record):
+    seeds: Array
+    tried: Array
+    best: Clusters
+    loss: Array  # of `best`
+    misses: Array  # since `best`
 
 
-@in_float64
-def _advance(run: Run, expected: tuple[Moments, Array], shrinkage: Any, tol: Any) -> Run:
-    """The M step."""
-    moments, log_likelihood = expected
-    mean = log_likelihood / moments.counts.sum()
-    return Run(
-        gs.estimate(moments, run.gaussians.means, shrinkage),
-        run.history.at[run.steps].set(mean),
-        run.steps + 1,
-        jnp.abs(mean - run.history[run.steps - 1]) < tol,
-    )
+class SizeSearch(Record):
+    """Each step runs EM with the next number of components. All share the largest one's shapes."""
+
+    sizes: tuple[int, ...] = static()
+    shrinkage: ArrayLike
+
+    def init(self, key: Array, data: Data) -> Sizes:
+        seeds = plus_plus(key, jnp.nan_to_num(data.source), max(self.sizes))
+        blank = jax.tree.map(jnp.zeros_like, first_clusters.eval_shape(data, seeds, 1))
+        return Sizes(seeds, jnp.int32(0), blank, jnp.inf, jnp.int32(0))
+
+    def step(self, key: Array, state: Sizes, data: Data) -> tuple[Sizes, Info]:
+        k = jnp.array(self.sizes)[state.tried]
+        em = Algorithm.of(EM(first_clusters(data, state.seeds, k), self.shrinkage))
+        done = run(
+            em, None, data, steps=SEARCH_STEPS, until=settled(1e-3), history=False, keep_all=False
+        )
+        loss = bic(done.loss, k, *data.source.shape)
+        better = (state.tried == 0) | (loss < state.loss)
+        best = jax.tree.map(lambda *both: jnp.where(better, *both), done.model, state.best)
+        loss, misses = jnp.minimum(loss, state.loss), jnp.where(better, 0, state.misses + 1)
+        return Sizes(state.seeds, state.tried + 1, best, loss, misses), {
+            "loss": loss,
+            "misses": misses,
+        }
+
+    def result(self, state: Sizes, data: Data) -> Clusters:
+        return state.best
+
+
+def search(
+    key: Array, data: Data, sizes: tuple[int, ...], restarts: int, shrinkage: ArrayLike
+) -> Clusters:
+    """Where EM starts: at k-means++ or, given a choice, at the run with the lowest BIC."""
+    if restarts * len(sizes) == 1:
+        return _from_seeds(key, data, sizes[0])
+    algorithm = Algorithm.of(SizeSearch(sizes, shrinkage))
+    limits = {"steps": len(sizes), "restarts": restarts, "until": _out_of_patience}
+    return run(algorithm, key, data, **limits, history=False, keep_all=False).model
+
+
+def expect(z: Array, weights: Array, gaussians: Gaussians, gaps: int) -> tuple[Moments, Array]:
+    """The E step: each component's share of the moments, and the log-likelihood."""
+    each = missing.marginalise(gaussians, z, gaps).log_densities
+    log_densities, responsibilities = gs.mix(each, jnp.log(gaussians.weights)[:, None])
+    moments = missing.moments(gaussians, z, responsibilities * weights, gaps)
+    return moments, (log_densities * weights).sum()
+
+
+@jax.jit
+def first_clusters(data: Data, seeds: Array, k: ArrayLike) -> Clusters:
+    """k-means from the first k seeds."""
+    z, weights = data.source.T, jnp.ones_like(data.source[:, 0])
+    labels, centres = clustering.lloyd(z, weights, seeds, k, data.gaps)
+    shares = clustering.shares_of(labels, weights, len(seeds))
+    return Clusters.of(missing.first_moments(z, shares, centres, data.gaps), centres)
+
+
+def bic(mean_loss: Array, k: Array, n: int, d: int) -> Array:
+    """The Bayesian information criterion of k components on n × d values. Lower is better."""
+    return 2 * n * mean_loss + (k * (1 + d + d * (d + 1) / 2) - 1) * math.log(n)
+
+
+def settled(tol: ArrayLike) -> Partial:
+    """An `until` for `run`: the loss has moved by less than `tol`."""
+    return Partial(_has_settled, tol)
+
+
+estimate = jax.jit(gs.estimate)
+
+
+@jax.jit
+def _maximise(
+    moments: Moments, log_likelihood: Array, centres: Array, last_loss: Array
+) -> tuple[Clusters, Info]:
+    loss = -log_likelihood / moments.counts.sum()
+    return Clusters.of(moments, centres), {"loss": loss, "change": abs(loss - last_loss)}
+
+
+@jax.jit(static_argnums=2)
+def _from_seeds(key: Array, data: Data, k: int) -> Clusters:
+    return first_clusters(data, plus_plus(key, jnp.nan_to_num(data.source), k), k)
+
+
+def _has_settled(tol: ArrayLike, info: Info) -> Array:
+    return info["change"] < tol
+
+
+def _out_of_patience(info: Info) -> Array:
+    return info["misses"] >= PATIENCE

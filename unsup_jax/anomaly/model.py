@@ -1,12 +1,15 @@
-"""What `fit` returns."""
-
-from typing import Any
+"""Entry: what `fit` returns, and its parameters in the user's units."""
 
 import jax
+import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
+from unsup_jax.anomaly.categories import Categories
+from unsup_jax.anomaly.data import has_tracers, widened
 from unsup_jax.anomaly.density import Density
 from unsup_jax.anomaly.gaussians import Gaussians, covariances
+from unsup_jax.anomaly.streams import Memory
 from unsup_jax.anomaly.transforms import WARPS, Transform
 from unsup_jax.core.precision import in_float64
 from unsup_jax.core.record import Record, static
@@ -14,15 +17,42 @@ from unsup_jax.core.record import Record, static
 _covariances = in_float64(covariances)
 
 
+class Columns(Record, saved_as="anomaly.model.Columns"):
+    """What a model takes from a data frame, by name. A time may count as an hour and a weekday."""
+
+    names: tuple[str, ...] = static()  # all, in the order of the training frame
+    numbers: tuple[str, ...] = static()
+    hours: tuple[str, ...] = static()
+    categories: tuple[str, ...] = static()
+    weekdays: tuple[str, ...] = static()
+    values: tuple[tuple[str, ...], ...] = static()  # those that each category is known to have
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """See `Categories`."""
+        return 1, *(len(values) + 1 for values in self.values), *(8 for _ in self.weekdays)
+
+
+class Encoded(Record):
+    """A data frame as arrays."""
+
+    columns: Columns
+    x: ArrayLike  # the numbers, then the cosine and sine of each hour; if neither, a column of 0
+    codes: ArrayLike  # the categories, then the weekdays; see `Categories`
+
+
 class Model(Record, saved_as="anomaly.Model"):
     """A density and its threshold. Move the threshold with `model.replace(log_epsilon=...)`."""
 
     method: str = static()
     density: Density
-    log_epsilon: Any
+    log_epsilon: ArrayLike
     history: Array | None  # a mixture's mean log-likelihood before each step, then NaN
-    converged: Any
-    failed: Any  # a traced fit met NaN or infinity
+    converged: ArrayLike
+    failed: ArrayLike  # traced rows held NaN or infinity, or varied too little for their type
+    columns: Columns | None = None  # if it was fitted on a data frame
+    categories: Categories | None = None
+    memory: Memory | None = None  # what `update` needs
 
     @property
     def transform(self) -> str | None:
@@ -32,30 +62,33 @@ class Model(Record, saved_as="anomaly.Model"):
 
     @property
     def n_features(self) -> int:
+        """The columns of the density."""
         return self.density.transform.origin.shape[-1]
 
     @property
     def weights(self) -> Array:
         """(components,). A component that BIC did not want has weight 0."""
-        return self._only_member.weights
+        return self.mixture.weights
 
     @property
     def means(self) -> Array:
         """(components, columns), in the user's units."""
-        return self._unwarped.origin + self._unwarped.scale * self._only_member.means
+        transform, offsets = self._unwarped, self._unwarped.scale * self.mixture.means
+        return transform.origin + (offsets if has_tracers(offsets) else np.asarray(offsets))
 
     @property
     def covariances(self) -> Array:
         """(components, columns, columns), in the user's units."""
         scale = self._unwarped.scale
-        return _covariances(self._only_member) * scale * scale[:, None]
+        return _covariances(self.mixture) * scale * scale[:, None]
 
     @property
-    def metrics(self) -> dict[str, Any]:
+    def metrics(self) -> dict[str, ArrayLike]:
         return {"log_epsilon": self.log_epsilon, "converged": self.converged}
 
     @property
-    def _only_member(self) -> Gaussians:
+    def mixture(self) -> Gaussians:
+        """The Gaussians, in the units of `features`."""
         if self.density.support is not None:
             raise ValueError("an ensemble is many mixtures: see model.density.gaussians")
         return jax.tree.map(lambda leaf: leaf[0], self.density.gaussians)
@@ -64,4 +97,4 @@ class Model(Record, saved_as="anomaly.Model"):
     def _unwarped(self) -> Transform:
         if self.density.transform.warp is not None:
             raise ValueError("the model is Gaussian only after its transform: see model.density")
-        return self.density.transform
+        return widened(self.density.transform)

@@ -1,9 +1,10 @@
 """The options of `fit`, checked."""
 
+import numbers
 from collections.abc import Iterable
-from typing import Any
 
-import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 from unsup_jax.anomaly.transforms import WARPS
 from unsup_jax.core import checks
@@ -19,44 +20,53 @@ RANGES = {
 }
 
 
-class Options(Record):
+class Options(Record, saved_as="anomaly.options.Options"):
     """See `fit`. None and () stand for the method's own default."""
 
     method: str = static()
-    transform: str | None = static()
-    components: tuple[int, ...] = static()  # ascending
-    members: int = static()
-    restarts: int | None = static()
-    max_steps: int = static()
-    false_alarm_rate: Any
-    shrinkage: Any
-    support: Any
-    trim: Any
-    tol: Any
+    transform: str | None = static(default=None)
+    components: tuple[int, ...] = static(default=())  # ascending
+    members: int = static(default=6)
+    restarts: int | None = static(default=None)
+    max_steps: int = static(default=100)
+    false_alarm_rate: ArrayLike = 0.01
+    shrinkage: ArrayLike | None = None
+    support: ArrayLike = 0.1
+    trim: ArrayLike = 0.25
+    tol: ArrayLike = 1e-3
 
-    def shrinkage_for(self, n: int, d: int) -> Any:
+    def shrinkage_for(self, n: ArrayLike, d: int) -> ArrayLike:
         """By default slight, until the rows are too few to estimate the correlations."""
-        return min(max((d / n) ** 2, 1e-4), 1.0) if self.shrinkage is None else self.shrinkage
+        if self.shrinkage is not None:
+            return self.shrinkage
+        return (
+            min(max((d / n) ** 2, 1e-4), 1.0)
+            if isinstance(n, int)
+            else jnp.clip((d / n) ** 2, 1e-4, 1)
+        )
+
+    def most_gross(self, rows: ArrayLike) -> ArrayLike:
+        """How many training rows may be gross anomalies. Two methods expect more than a few."""
+        return rows / 10 if self.method in ("ensemble", "robust") else jnp.minimum(rows / 10, 5)
 
 
 def checked_options(
     method: str,
     transform: str | None,
-    components: Any,
-    counts: dict[str, Any],
-    numbers: dict[str, Any],
+    components: int | Iterable[int] | None,
+    **values: ArrayLike | None,
 ) -> Options:
-    """Numbers become Python floats unless traced, so that 1 and 1.0 share one compilation."""
+    """Numbers become Python floats, so that 1 and 1.0 share one compilation."""
     checks.require_choice(method, "method", METHODS)
     if transform is not None:
         checks.require_choice(transform, "transform", WARPS)
     if not isinstance(components, Iterable) or getattr(components, "ndim", 1) == 0:
         components = [] if components is None else [components]
     sizes = tuple(sorted({checks.require_count(k, "components") for k in components}))
-    for name, value in counts.items():
-        counts[name] = None if value is None else checks.require_count(value, name)
-    for name, value in numbers.items():
-        if value is not None and not isinstance(value, jax.core.Tracer):
+    for name, value in values.items():
+        if value is not None and name in RANGES:
             checks.require_between(value, name, *RANGES[name])
-            numbers[name] = float(value)
-    return Options(method, transform, sizes, **counts, **numbers)
+            values[name] = float(value) if isinstance(value, numbers.Real) else value
+        elif value is not None:
+            values[name] = checks.require_count(value, name)
+    return Options(method, transform, sizes, **values)

@@ -1,114 +1,93 @@
 """The reweighted minimum covariance determinant: the Gaussian of the most compact rows."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
-from scipy.special import chdtr, chdtri
+from jax.typing import ArrayLike
 
 from unsup_jax.anomaly import gaussians as gs
-from unsup_jax.anomaly.data import Data, Fit
-from unsup_jax.anomaly.gaussians import Gaussians, Moments
-from unsup_jax.anomaly.options import Options
-from unsup_jax.core.keys import fork, random_bits
-from unsup_jax.core.precision import in_float64
-from unsup_jax.parallel import jit_for_threads
+from unsup_jax.anomaly import missing
+from unsup_jax.anomaly.data import Data
+from unsup_jax.anomaly.gaussians import Clusters, Gaussians, Moments
+from unsup_jax.core.algorithm import Info
+from unsup_jax.core.keys import random_bits
+from unsup_jax.core.record import Record
 
-RESTARTS = 8
-SEARCH_ROWS = 1024
-SEARCH_STEPS = 6
 KEPT = 0.95  # the share of Gaussian rows that reweighting keeps; more lets near anomalies back in
 CUTOFF_STEPS = 4
 
 
-def fit(key: Array, data: Data, options: Options) -> Fit:
-    """Search on a few rows, polish the best start on the sample, and reweight on all rows."""
-    n, d = data.source.shape
-    trim, shrinkage = options.trim, options.shrinkage_for(n, d)
-    few = data.sample[: max(SEARCH_ROWS, 10 * d)]
-    start = data.best_run(_search, key, options.restarts or RESTARTS, few, trim, shrinkage)
-    raw, cutoff, kept, converged = data.on_host(
-        _polish(start, data.sample, trim, shrinkage, options.max_steps)
-    )
-    gaussian = _reweighted(data.total(_within, raw.means, raw, cutoff), raw.means, trim, shrinkage)
-    return Fit.of_one(data, gaussian, kept, shrinkage=shrinkage, converged=converged)
-
-
-def concentrate(gaussian: Gaussians, z: Array, trim: Any, shrinkage: Any) -> Gaussians:
+class Concentration(Record):
     """Refit on all but the share `trim` of rows that lie farthest. The determinant cannot rise."""
-    distances = gs.distances(gaussian, z)
-    kept = distances <= _quantile(distances[0], 1 - trim)
-    moments = gs.moments(z, kept.astype(z.dtype), gaussian.means)
-    return gs.estimate(moments, gaussian.means, shrinkage)
+
+    trim: ArrayLike
+    shrinkage: ArrayLike
+    start: Gaussians | None = None
+    first_key: Array | None = None  # the restart with this key begins at the median
+
+    def init(self, key: Array, data: Data) -> Gaussians:
+        """A ball round the median, or round a random row."""
+        if self.start is not None:
+            return self.start
+        z, bits = data.source, jax.random.key_data
+        is_first = (bits(key) == bits(self.first_key)).all()
+        centre = jnp.where(is_first, 0, jnp.nan_to_num(z[random_bits(key, ()) % len(z)]))
+        return Gaussians(jnp.ones(1), centre[None], jnp.eye(z.shape[1])[None], jnp.zeros(1))
+
+    def step(self, key: Array, before: Gaussians, data: Data) -> tuple[Gaussians, Info]:
+        z = data.source.T
+        far = distances(before, z, data.gaps)
+        moments = within(z, 1.0, before, _quantile(far, 1 - self.trim), data.gaps)
+        after = gs.estimate(Clusters.of(moments, before.means), self.shrinkage, data.spreads.steps)
+        return after, {
+            "loss": after.log_dets[0],
+            "change": abs(after.log_dets - before.log_dets)[0],
+        }
+
+    def result(self, gaussian: Gaussians, data: Data) -> Gaussians:
+        return gaussian
 
 
-@jit_for_threads
-def _search(key: Array, run: Array, z: Array, trim: Any, shrinkage: Any) -> tuple[Array, Gaussians]:
-    """Concentrate from a ball round the median, or in later runs round a random row."""
-    row = random_bits(fork(key, run), ()) % len(z)
-    centre = jnp.where(run == 0, 0, z[row])[None]
-    ball = Gaussians(jnp.ones(1), centre, jnp.eye(z.shape[1])[None], jnp.zeros(1))
-    gaussian = lax.fori_loop(
-        0, SEARCH_STEPS, lambda _, gaussian: concentrate(gaussian, z.T, trim, shrinkage), ball
-    )
-    return gaussian.log_dets[0], gaussian
+def distances(gaussian: Gaussians, z: Array, gaps: int) -> Array:
+    """Squared, for each row once its gaps are filled."""
+    present = missing.marginalise(gaussian, z, gaps).distances[0]
+    return present + jnp.isnan(z).sum(0) if gaps else present
 
 
-@jax.jit
-def _polish(
-    start: Gaussians, z: Array, trim: Any, shrinkage: Any, max_steps: int
-) -> tuple[Gaussians, Array, Array, Array]:
-    """Concentrate until the determinant settles, then find the distance that reweighting keeps."""
-
-    def step(state: tuple[Gaussians, Array, Array]) -> tuple[Gaussians, Array, Array]:
-        before, steps, _ = state
-        after = concentrate(before, z.T, trim, shrinkage)
-        return after, steps + 1, (steps > 0) & (before.log_dets[0] - after.log_dets[0] < 1e-3)
-
-    gaussian, _, converged = lax.while_loop(
-        lambda state: (state[1] < max_steps) & ~state[2],
-        step,
-        (start, jnp.array(0), jnp.array(False)),
-    )
-    distances = gs.distances(gaussian, z.T)[0]
-    cutoff = jnp.maximum(_cutoff(distances, z.shape[1]), _quantile(distances, 1 - trim))
-    return gaussian, cutoff, distances <= cutoff, converged
+def within(z: Array, weights: ArrayLike, gaussian: Gaussians, cutoff: Array, gaps: int) -> Moments:
+    """The moments of the rows that lie no farther than `cutoff`."""
+    kept = (distances(gaussian, z, gaps) <= cutoff).astype(z.dtype)
+    return missing.moments(gaussian, z, (weights * kept)[None], gaps)
 
 
-def _cutoff(distances: Array, d: int) -> Array:
-    """The distance within which the share `KEPT` of the ordinary rows lie.
+@jax.jit(static_argnames="gaps")
+def reweighting(
+    raw: Gaussians, z: Array, trim: ArrayLike, chi_square: tuple[float, float], gaps: int
+) -> tuple[Gaussians, Array, Array]:
+    """`raw` at the scale of the ordinary rows, the distance that holds `KEPT` of them, and which.
 
-    Trimming shrinks a covariance, and the ordinary rows' median distance tells by how much.
-    Each cutoff in turn tells how many rows are ordinary.
+    Trimming shrinks a covariance, and the ordinary rows' median distance tells by how much. Each
+    cutoff in turn tells how many rows are ordinary. `chi_square` is the quantiles ½ and `KEPT`.
     """
-    per_median = float(chdtri(d, 1 - KEPT) / chdtri(d, 0.5))
+    far, (median, cutoff) = distances(raw, z.T, gaps), chi_square
 
-    def refine(_: Array, cutoff: Array) -> Array:
-        ordinary = jnp.minimum((distances <= cutoff).mean() / KEPT, 1)
-        return per_median * _quantile(distances, ordinary / 2)
+    def refine(_: Array, reach: Array) -> Array:
+        ordinary = jnp.minimum((far <= reach).mean() / KEPT, 1)
+        return cutoff / median * _quantile(far, ordinary / 2)
 
-    return lax.fori_loop(0, CUTOFF_STEPS, refine, distances.max())
-
-
-def _within(z: Array, weights: Array, centres: Array, raw: Gaussians, cutoff: Array) -> Moments:
-    return gs.moments(z, weights * (gs.distances(raw, z) <= cutoff), centres)
-
-
-@in_float64
-def _reweighted(moments: Moments, centres: Array, trim: Any, shrinkage: Any) -> Gaussians:
-    """The estimate, widened by what cutting off the tail takes from a Gaussian's variance."""
-    d, tails = centres.shape[1], np.linspace(0, 1 - KEPT, 101)
-    widening = jnp.interp(trim, tails, (1 - tails) / chdtr(d + 2, chdtri(d, tails)))
-    gaussian = gs.estimate(moments, centres, shrinkage)
-    return gaussian.replace(
-        whitening=gaussian.whitening / jnp.sqrt(widening),
-        log_dets=gaussian.log_dets + d * jnp.log(widening),
-    )
+    reach = jnp.maximum(lax.fori_loop(0, CUTOFF_STEPS, refine, far.max()), _quantile(far, 1 - trim))
+    growth = jnp.maximum(reach / cutoff, 1)
+    raw = raw.replace(whitening=raw.whitening * lax.rsqrt(growth))
+    return raw, reach / growth * (1 + 1e-5), far <= reach
 
 
-def _quantile(values: Array, share: Any) -> Array:
+def bounded_weights(gaussian: Gaussians, z: Array, gaps: int) -> Array:
+    """Huber's, for new rows: a far row moves the estimates no more than one at the edge does."""
+    edge = len(z) + 5 * (1 + len(z) ** 0.5)
+    return edge / jnp.maximum(distances(gaussian, z, gaps), edge)
+
+
+def _quantile(values: Array, share: ArrayLike) -> Array:
     """Of values that are not negative. Bisecting their bits is much faster than XLA's sort."""
     bits = lax.bitcast_convert_type(values.astype(jnp.float32), jnp.int32)
 

@@ -1,18 +1,68 @@
-"""Choosing among fitted models, and their threshold, with labelled rows. For plain calls only."""
+"""Entry: choosing a threshold, and among fitted models, with labelled rows."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 from unsup_jax import metrics
 from unsup_jax.anomaly.model import Model
-from unsup_jax.anomaly.scoring import score
-from unsup_jax.anomaly.thresholds import Threshold, select_threshold
+from unsup_jax.anomaly.scoring import Input, score
 from unsup_jax.core import checks
+from unsup_jax.core.record import Record
 
 FOLDS = 5
+
+
+class Threshold(Record, saved_as="anomaly.Threshold"):
+    """A threshold, and how it does on the rows that chose it, which flatters it."""
+
+    log_epsilon: ArrayLike
+    counts: metrics.Counts
+
+    @property
+    def precision(self) -> ArrayLike:
+        return self.counts.precision
+
+    @property
+    def recall(self) -> ArrayLike:
+        return self.counts.recall
+
+    @property
+    def f1(self) -> ArrayLike:
+        return self.counts.f1
+
+
+def select_threshold(log_densities: ArrayLike, labels: ArrayLike) -> Threshold:
+    """The threshold with the best F1. It never splits a tie.
+
+    Args:
+        log_densities: (rows,), from `log_density` or `score`.
+        labels: (rows,), 1 for an anomaly. If there is none, a traced ε is NaN.
+
+    Returns:
+        The `Threshold`.
+    """
+    ranked, curve = metrics.threshold_curve(
+        labels, -1.0 * checks.as_numbers(log_densities, "scores")
+    )
+    xp, anomalies = ranked.__array_namespace__(), curve.true_positives[-1]
+    if xp is np and not anomalies:
+        raise ValueError("the validation rows hold no anomaly (label 1), so F1 cannot choose ε")
+    counts = jax.tree.map(lambda column: column[curve.f1.argmax()], curve)
+
+    values = xp.append(-ranked, 1 - ranked[-1])
+    flagged = counts.true_positives + counts.false_positives
+    below, above, top = values[flagged - 1], values[flagged], values[-1] + 1
+    # Anomalies lie orders of magnitude deep, so halve the gap in the logarithm of the depth.
+    middle = top - xp.sqrt(top - below) * xp.sqrt(top - above)
+    log_epsilon = xp.maximum(xp.minimum(middle, above), xp.nextafter(below, xp.inf))
+    return Threshold(
+        log_epsilon if xp is np else jnp.where(anomalies, log_epsilon, jnp.nan), counts
+    )
 
 
 @dataclass(frozen=True)
@@ -24,8 +74,17 @@ class Choice:
     cross_validated: metrics.Counts | None  # a fair estimate; it needs two anomalies or more
 
 
-def choose(models: Iterable[Model], x: Any, labels: Any) -> Choice:
-    """The model with the best average precision, the earliest of equals, at its best F1."""
+def choose(models: Iterable[Model], x: Input, labels: ArrayLike) -> Choice:
+    """The model with the best average precision, the earliest of equals, at its best F1.
+
+    Args:
+        models: such as `fit_candidates` gives. The call must be eager.
+        x: validation rows, as in `log_density`.
+        labels: (rows,), 1 for an anomaly.
+
+    Returns:
+        The `Choice`.
+    """
     labels = checks.as_numbers(labels, "labels")
     if not labels.any() or labels.all():
         lacking = "normal row (label 0)" if labels.any() else "anomaly (label 1)"

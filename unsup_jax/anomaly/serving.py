@@ -1,4 +1,4 @@
-"""Applying a density to any number of rows, in tiles of very few shapes."""
+"""Entry: applying a density to any number of rows, in tiles of very few shapes."""
 
 import functools
 from collections.abc import Callable
@@ -10,103 +10,101 @@ import numpy as np
 from jax import Array, lax
 
 from unsup_jax import parallel
-from unsup_jax.anomaly.data import as_tiles, tile_rows
+from unsup_jax.anomaly import data, schedule
 from unsup_jax.anomaly.density import Density
 from unsup_jax.core import checks
 from unsup_jax.core.precision import unshared
 
 Kernel = Callable[..., Array]
-"""A method of `Density` that gives one result for each row of a tile."""
+"""`kernel(density, *tiles, gaps)` gives a vector for each row; NaN if a row has too many gaps."""
 
-BLOCK_NUMBERS = 2**19
-MOST_TILE_ROWS = 2**14  # on an accelerator, a single row is padded to this
+POLYNOMIAL_ROWS = 256
 
 
-def map_rows(kernel: Kernel, density: Density, x: Any) -> Any:
-    """`kernel(density, tile, gaps)` for all rows. Only incomplete ones pay for their gaps."""
-    d = len(density.transform.origin)
+def map_rows(kernel: Kernel, density: Density, x: data.Matrix) -> Any:
+    """`kernel` for rows in the user's units."""
+    d = density.transform.origin.shape[-1]
     if isinstance(x, parallel.Rows):
         checks.as_matrix(np.empty((1, x.shape[1])), columns=d)
-        with jax.enable_x64(True):
-            return x.map(_of_block, unshared(density), kernel=kernel)
-    x = checks.as_matrix(x, columns=d)
-    if checks.is_traced(density, x):
-        complete = isinstance(x, np.ndarray) and not np.isnan(x).any()
-        return _map_traced(kernel, density, x, complete)
+    elif not (data.is_on_accelerator(x) and x.ndim == 2 and x.shape[1] == d and len(x)):
+        x = checks.as_matrix(x, columns=d)
 
-    results = map_tiles(kernel, density, x, gaps=0)
+    if isinstance(x, jax.Array) or parallel.is_traced(density):
+        complete = isinstance(x, np.ndarray) and not np.isnan(x).any()
+        transform, x = data.centred(density.transform, x)
+        return _map_on_device(kernel, density.replace(transform=transform), x, complete)
+    x, transform = data.centred_if_narrow(x, data.widened(density.transform))
+    density = density.replace(transform=transform)
+    if not isinstance(x, parallel.Rows):
+        return map_tiles(kernel, density, x)
+    with jax.enable_x64(parallel.has_float64()):
+        x = x.replace(gaps=True)
+        results = x.map(_of_block, unshared(density), kernel=kernel, gaps=0)
+        if np.isnan(results[:, 0]).any():
+            results = x.map(_of_block, unshared(density), kernel=kernel, gaps=d)
+    return results
+
+
+def map_tiles(kernel: Kernel, density: Density, x: Any, *more: Any, gaps: int = 0) -> Any:
+    """`kernel` for rows that come with `more` about them. Only incomplete ones pay for their gaps.
+
+    An eager call has one program for any number of rows, so that a row's result does not depend on
+    the others. A traced one must be given `gaps`.
+    """
+    if parallel.is_traced(density, x):
+        return _of_tiles(density, None, x, *more, kernel=kernel, gaps=gaps)
+
+    def serve(rows: Any, gaps: int) -> np.ndarray:
+        arrays = [
+            a[rows] if a.dtype == np.float32 else a[rows].astype(float, copy=False)
+            for a in (x, *more)
+        ]
+        size = schedule.block_rows(_tile_rows(density, gaps), density.gaussians.means.size)
+        used, settings = np.ones(len(arrays[0]), bool), {"kernel": kernel, "gaps": gaps}
+        with jax.enable_x64(parallel.has_float64()):
+            shared = (unshared(density),)
+            return parallel.serve(_of_tiles, shared, (used, *arrays), size, host_rows=0, **settings)
+
+    results = serve(slice(None), 0)
     incomplete = np.flatnonzero(np.isnan(results[:, 0]))
     lacking, gaps = np.isnan(x[incomplete]).sum(1), 1
     while len(incomplete):
         if len(rows := incomplete[lacking <= gaps]):
-            results[rows] = map_tiles(kernel, density, x[rows], gaps=min(gaps, d))
+            results[rows] = serve(rows, min(gaps, x.shape[1]))
         incomplete, lacking, gaps = incomplete[lacking > gaps], lacking[lacking > gaps], 4 * gaps
     return results
 
 
-def map_tiles(kernel: Kernel, density: Density, *arrays: Any, **static: Any) -> Any:
-    """`kernel(density, *tiles, **static)` over arrays with a row axis.
-
-    A plain call passes blocks of one shape and how many of their tiles are in use, so one program
-    serves any number of rows, and a row's result does not depend on the others.
-    """
-    if checks.is_traced(density, arrays):
-        return _map_all_tiles(kernel, density, *arrays, **static)
-    size, compiled = _tile_rows(density, **static), _compile(kernel, **static)
-    tile_count = min(max(BLOCK_NUMBERS // (size * density.gaussians.means.size), 8), 64)
-    block_rows = size * (tile_count if parallel.on_cpu() else 1)
-
-    def of_blocks(used: int, *blocks: np.ndarray) -> Array:
-        tiles = [block.reshape(-1, size, block.shape[1]) for block in blocks]
-        return compiled(density, -(-used // size), tiles)
-
-    floats = [a if a.dtype == np.float32 else a.astype(np.float64, copy=False) for a in arrays]
-    with jax.enable_x64(True):
-        density = unshared(density)
-        if len(arrays[0]) > block_rows:  # for one block, a transfer of its own costs more
-            density = jax.device_put(density)
-        return parallel.map_padded(of_blocks, floats, block_rows)
+def _tile_rows(density: Density, gaps: int) -> int:
+    means = density.gaussians.means
+    if density.polynomials is not None and not gaps:
+        return max(schedule.tile_rows(means.size), POLYNOMIAL_ROWS)
+    return schedule.tile_rows(means[0].size, 0 if density.gaussians.is_diagonal else gaps)
 
 
-def _tile_rows(density: Density, gaps: int = 0) -> int:
-    rows = min(tile_rows(density.gaussians.means[0].size), MOST_TILE_ROWS)
-    return rows if density.gaussians.is_diagonal else max(rows >> gaps.bit_length(), 16)
-
-
-@functools.cache
-def _compile(kernel: Kernel, **static: Any) -> Any:
-    return parallel.jit_for_threads(functools.partial(_map_first_tiles, kernel, **static))
-
-
-def _map_first_tiles(
-    kernel: Kernel, density: Density, count: Any, tiles: list[Array], **static: Any
+def _of_tiles(
+    density: Density, used: Array | None, *rows: Array, kernel: Kernel, gaps: int
 ) -> Array:
-    of_tile = jax.jit(lambda i: kernel(density, *(array[i] for array in tiles), **static))
-    one = of_tile.eval_shape(0)
-    blank = jnp.zeros((len(tiles[0]), *one.shape), one.dtype)
-    results = lax.fori_loop(0, count, lambda i, results: results.at[i].set(of_tile(i)), blank)
-    return results.reshape(-1, *one.shape[1:])
+    """Tiles past the `used` rows are skipped."""
+    density, rows = jax.tree.map(jnp.asarray, (density, rows))
+    of_tile = functools.partial(kernel, density, gaps=gaps)
+    count = None if used is None else used.sum()
+    return parallel.map_chunks(of_tile, _tile_rows(density, gaps), *rows, count=count)
 
 
-def _map_all_tiles(kernel: Kernel, density: Density, *arrays: Any, **static: Any) -> Array:
-    density = jax.tree.map(jnp.asarray, density)
-    tiles = [as_tiles(jnp.asarray(a, float), _tile_rows(density, **static)) for a in arrays]
-    return _map_first_tiles(kernel, density, len(tiles[0]), tiles, **static)[: len(arrays[0])]
+def _of_block(x: Array, weights: Array, density: Density, *, kernel: Kernel, gaps: int) -> Array:
+    return _of_tiles(density, None, x, kernel=kernel, gaps=gaps)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 3))
-def _map_traced(kernel: Kernel, density: Density, x: Array, complete: bool) -> Array:
+@jax.jit(static_argnums=(0, 3))
+def _map_on_device(kernel: Kernel, density: Density, x: Array, complete: bool) -> Array:
     def with_gaps(gaps: int) -> Callable[[], Array]:
-        return lambda: _map_all_tiles(kernel, density, x, gaps=gaps)
+        return lambda: _of_tiles(density, None, x, kernel=kernel, gaps=gaps)
 
     if complete:
         return with_gaps(0)()
     any_missing = _any(lax.stop_gradient(jnp.isnan(x)))
     return lax.cond(any_missing, with_gaps(x.shape[1]), with_gaps(0))
-
-
-def _of_block(x: Array, weights: Array, density: Density, *, kernel: Kernel) -> Array:
-    return _map_all_tiles(kernel, density, x, gaps=0)
 
 
 @jax.custom_batching.custom_vmap

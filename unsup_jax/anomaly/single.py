@@ -1,46 +1,48 @@
-"""One Gaussian by maximum likelihood, in one pass over the rows."""
+"""One Gaussian by maximum likelihood."""
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
-from unsup_jax.anomaly import gaussians as gs
-from unsup_jax.anomaly.data import Data, Fit
-from unsup_jax.anomaly.gaussians import Gaussians, Moments
-from unsup_jax.anomaly.matrices import matmul
-from unsup_jax.anomaly.options import Options
-from unsup_jax.core.precision import in_float64
-from unsup_jax.parallel.arrays import linalg
+from unsup_jax.anomaly.gaussians import Clusters, Gaussians, Moments
+from unsup_jax.anomaly.matrices import add_to_diagonal, correlations, diagonals, matmul
+from unsup_jax.parallel import linalg
 
 
-def fit(key: Array, data: Data, options: Options) -> Fit:
-    """Shrinkage is used only where the covariance is singular, so that no density exists."""
-    n, d = data.source.shape
-    statistic = _variances if options.method == "diagonal" else _covariances
-    moments = data.total(statistic, np.zeros((1, d)) if data.is_plain else jnp.zeros((1, d)))
-    gaussian, shrinkage = _estimate(moments, options.shrinkage_for(n, d))
-    return Fit.of_one(data, gaussian, shrinkage=shrinkage)
+def column_moments(z: Array, weights: Array, like: Gaussians, gaps: int) -> Moments:
+    """Of each column's own values, about 0. As products, they never transpose a tile."""
+    if not gaps:
+        return Moments(
+            weights.sum()[None], matmul(weights[None], z.T), matmul(weights[None], z.T**2)
+        )
+    counts = matmul(weights[None], ~jnp.isnan(z).T)
+    return column_moments(jnp.nan_to_num(z), weights, like, 0).replace(counts=counts)
 
 
-def _variances(z: Array, weights: Array, centres: Array) -> Moments:
-    """Moments about 0, the median. As products with the weights, they never transpose a tile."""
-    return Moments(weights.sum()[None], matmul(weights[None], z.T), matmul(weights[None], z.T**2))
+def full_moments(z: Array, weights: Array, like: Gaussians, gaps: int) -> Moments:
+    """Of complete rows, about 0."""
+    return column_moments(z, weights, like, 0).replace(squares=matmul(z * weights, z.T)[None])
 
 
-def _covariances(z: Array, weights: Array, centres: Array) -> Moments:
-    return _variances(z, weights, centres).replace(squares=matmul(z * weights, z.T)[None])
+def from_moments(moments: Moments, n: ArrayLike) -> Clusters:
+    """The estimates from either kind of moments of `n` rows."""
+    if moments.counts.ndim == 2:  # each column has its own count
+        per_value = n / jnp.maximum(moments.counts, 1)
+        moments = Moments(
+            jnp.full(1, n, float), moments.sums * per_value, moments.squares * per_value
+        )
+    return Clusters.of(moments, jnp.zeros_like(moments.sums))
 
 
-@in_float64
-def _estimate(moments: Moments, shrinkage: Array) -> tuple[Gaussians, Array | float]:
-    means, covariances = gs.mean_and_covariance(moments, jnp.zeros_like(moments.sums))
+def estimate(clusters: Clusters, shrinkage: ArrayLike) -> tuple[Gaussians, Array]:
+    """The Gaussian, and the shrinkage that it needed: none, unless the covariance is singular."""
+    covariances = clusters.covariances
     # A constant column gets variance 1, which its tiny scale turns into a narrow peak.
     if covariances.ndim == 2:
-        variances = jnp.where(covariances <= 0, 1, covariances)
-        return Gaussians.from_covariances(moments.counts, means, variances), 0.0
-    covariances = gs.add_to_diagonal(covariances, gs.diagonals(covariances) <= 0)
-    eigenvalues = linalg("eigvalsh", gs.correlations(covariances))
-    singular = eigenvalues.min() < 100 * jnp.finfo(means.dtype).eps * eigenvalues.max()
-    shrinkage *= singular
-    covariances = gs.add_to_diagonal(covariances, shrinkage * gs.diagonals(covariances))
-    return Gaussians.from_covariances(moments.counts, means, covariances), shrinkage
+        covariances, shrinkage = jnp.where(covariances <= 0, 1, covariances), jnp.zeros(())
+    else:
+        covariances = add_to_diagonal(covariances, diagonals(covariances) <= 0)
+        eigenvalues = linalg(jnp.linalg.eigvalsh, correlations(covariances))
+        shrinkage *= eigenvalues.min() < 100 * jnp.finfo(covariances.dtype).eps * eigenvalues.max()
+        covariances = add_to_diagonal(covariances, shrinkage * diagonals(covariances))
+    return Gaussians.from_covariances(clusters.counts, clusters.means, covariances), shrinkage

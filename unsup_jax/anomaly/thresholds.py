@@ -1,65 +1,123 @@
-"""Choosing ε. A row is flagged when its log-density is strictly below `log_epsilon`."""
+"""Setting ε from held-out scores. A row is flagged when its score is strictly below log ε."""
 
-from typing import Any
+import functools
 
+import chex
 import jax
 import jax.numpy as jnp
-import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
 
-from unsup_jax import metrics
-from unsup_jax.core import checks
-from unsup_jax.core.record import Record
+from unsup_jax.anomaly.options import Options
 
 TAIL_ROWS = 10
+ALARMING_NATS = 1.0  # of excess oddness, which put a usual row among the lowest hundredth
+# A score is gross if it lies this many times as far below the median as the next, and more.
+GROSS_RATIO, GROSS_NATS = 3, 20
+TIE = 1e-3  # scores that differ by less may differ by rounding alone
 
 
-class Threshold(Record, saved_as="anomaly.Threshold"):
-    """A threshold, and how it does on the rows that chose it, which flatters it."""
+def threshold_for_rate(
+    scores: Array, rate: ArrayLike, weights: Array | None = None, most_gross: ArrayLike = 0
+) -> Array:
+    """The ε below which the share `rate` of new rows fall, judged by rows held out from the fit.
 
-    log_epsilon: Any
-    counts: metrics.Counts
+    Up to `most_gross` rows that lie far below all the others are anomalies themselves. However
+    many they are, ε stays above them.
 
-    @property
-    def precision(self) -> Any:
-        return self.counts.precision
+    Args:
+        scores: (rows,).
+        rate: a share, or a vector of them.
+        weights: (rows,); a row of weight 0 is ignored.
+        most_gross: a number of rows.
+    """
+    weights = jnp.ones_like(scores) if weights is None else weights.astype(scores.dtype)
+    chex.assert_equal_shape([scores, weights])
+    weights *= weights.sum() / jnp.maximum(jnp.square(weights).sum(), 1e-30)  # effective rows
+    ordered, weights = lax.sort((jnp.where(weights > 0, scores, jnp.inf), weights), num_keys=1)
+    ranks, last = jnp.cumsum(weights), jnp.maximum((weights > 0).sum() - 1, 0)
 
-    @property
-    def recall(self) -> Any:
-        return self.counts.recall
+    def at(rank: Array) -> Array:
+        upper = jnp.minimum((ranks < rank[..., None]).sum(-1), last)
+        short = jnp.clip((ranks[upper] - rank) / weights[upper], 0, 1)
+        return ordered[upper] - short * (ordered[upper] - ordered[jnp.maximum(upper - 1, 0)])
 
-    @property
-    def f1(self) -> Any:
-        return self.counts.f1
+    median = at(ranks[-1] / 2)
+    depths = median - ordered
+    is_gap = depths[:-1] > GROSS_RATIO * jnp.maximum(depths[1:], 0) + GROSS_NATS
+    gross = jnp.where(is_gap & (ranks[:-1] <= most_gross), ranks[:-1], 0).max(initial=0)
+    first = gross + weights[(ranks <= gross).sum()]
 
-
-def select_threshold(log_densities: Any, labels: Any) -> Threshold:
-    """The threshold with the best F1. Label 1 is an anomaly; if none, a traced ε is NaN."""
-    ranked, curve = metrics.threshold_curve(
-        labels, -1.0 * checks.as_numbers(log_densities, "scores")
-    )
-    xp, anomalies = ranked.__array_namespace__(), curve.true_positives[-1]
-    if xp is np and not anomalies:
-        raise ValueError("the validation rows hold no anomaly (label 1), so F1 cannot choose ε")
-    counts = jax.tree.map(lambda column: column[curve.f1.argmax()], curve)
-
-    values = xp.append(-ranked, 1 - ranked[-1])
-    flagged = counts.true_positives + counts.false_positives
-    below, above, top = values[flagged - 1], values[flagged], values[-1] + 1
-    # Anomalies lie orders of magnitude deep, so halve the gap in the logarithm of the depth.
-    middle = top - xp.sqrt(top - below) * xp.sqrt(top - above)
-    log_epsilon = xp.maximum(xp.minimum(middle, above), xp.nextafter(below, xp.inf))
-    return Threshold(
-        log_epsilon if xp is np else jnp.where(anomalies, log_epsilon, jnp.nan), counts
-    )
-
-
-def threshold_for_rate(log_densities: Any, rate: Any) -> Any:
-    """The ε below which the share `rate` of new rows fall, judged by rows held out from the fit."""
-    xp = log_densities.__array_namespace__()
-    ordered = xp.sort(log_densities)
     # On average a new row falls below the i-th of n with probability i / (n + 1).
-    place = rate * (len(ordered) + 1)
+    place = rate * (ranks[-1] + 1)
+    place = jnp.maximum(place - gross, jnp.minimum(place, 1 + place / 4))
+    rank = jnp.maximum(gross + place, first)
     # Too few rows to see so far: continue the lowest as an exponential tail.
-    tail = ordered[: TAIL_ROWS + 1]
-    beyond = (tail[-1] - tail[:-1]).mean() * xp.log(xp.minimum(place, 1))
-    return xp.interp(place, xp.arange(1, len(ordered) + 1), ordered) + beyond
+    places = jnp.arange(TAIL_ROWS + 1)
+    tail, used = at(first + places), (places < TAIL_ROWS) & (first + places < ranks[-1])
+    spacing = jnp.where(used, tail[-1] - tail, 0).sum() / jnp.maximum(used.sum(), 1)
+    is_tied = at(rank + 1) - at(rank) < 1e-6
+    threshold = at(rank) + spacing * jnp.log(jnp.minimum(place, 1)) - TIE * is_tied
+    # Nor may two or three rows alone take ε far below all the others.
+    reach = jnp.maximum(2 * (median - at(jnp.maximum(rank, first + 3))), GROSS_NATS)
+    return jnp.maximum(threshold, median - reach * jnp.sqrt(jnp.maximum(0.01 / rate, 1)))
+
+
+def gap_offsets(scores: Array, weights: Array, lacking: Array, rate: ArrayLike, gaps: int) -> Array:
+    """How much higher ε would be for the rows that lack 0, 1, ..., `gaps` values than for all.
+
+    A small group is compared with the whole at a rate that it can measure, and half believed.
+    """
+    groups = weights * (lacking == jnp.arange(gaps + 1)[:, None])
+    sizes = groups.sum(1)
+    rates = jnp.clip(5 / jnp.maximum(sizes, 1), rate, jnp.maximum(rate, 0.5))
+    threshold = functools.partial(threshold_for_rate, scores)
+    own = jax.vmap(threshold)(rates, groups, sizes / 10)
+    whole = threshold(rates, weights, weights.sum() / 10)
+    return jnp.where(sizes > 1, (own - whole) * sizes / (sizes + 10), 0)
+
+
+def calibrate(
+    scores: Array, z: Array, weights: Array, excess: Array | None, options: Options, gaps: int
+) -> tuple[Array, Array, Array | None, Array | None]:
+    """From the density's held-out scores of rows `z`, and their categories' excess oddness.
+
+    Returns:
+        ε, the scores that it was set by, the `gap_offsets`, and the gain of the categories.
+    """
+    rate, gross, offsets, gain = (
+        options.false_alarm_rate,
+        options.most_gross(weights.sum()),
+        None,
+        None,
+    )
+    if gaps:
+        lacking = jnp.isnan(z).sum(1)
+        offsets = gap_offsets(scores, weights, lacking, rate, gaps)
+        offsets -= offsets[0]
+        scores -= offsets[lacking]
+    if excess is not None:
+        usual, low = threshold_for_rate(scores, jnp.array([0.5, 0.01]), weights, gross)
+        gain = jnp.maximum(usual - low, 3) / ALARMING_NATS
+        scores -= gain * excess
+    return threshold_for_rate(scores, rate, weights, gross), scores, offsets, gain
+
+
+def count_copies(z: Array) -> Array:
+    """For each of the shuffled rows × columns, how many rows it stands for: 0 for a later copy.
+
+    A copy of a row that the fit saw is not held out. But rows that are equal by chance, as those
+    of discrete columns are, or that are a mode of the data, will come again and count singly.
+    """
+    z, numbers = jnp.where(jnp.isnan(z), jnp.pi, z), jnp.arange(len(z))
+    digests = (z * jnp.cos(jnp.arange(z.shape[1], dtype=z.dtype))).sum(1)
+    digests, order = lax.sort((digests, numbers), num_keys=1)
+    is_first = jnp.append(True, digests[1:] != digests[:-1])
+    firsts = lax.cummax(jnp.where(is_first, numbers, 0))
+    sizes = jnp.zeros_like(numbers).at[firsts].add(1)[firsts]
+
+    few, usual = z[:2048], len(z) / is_first.sum()
+    agreements = sum((few == jnp.roll(few, shift, 0)).mean(0) for shift in (1, 2)) / 2
+    by_chance = len(z) * jnp.maximum(agreements, 1 / is_first.sum()).prod()
+    is_copied = (sizes <= 10 * usual) & (10 * sizes <= len(z)) & (by_chance < (sizes - 1) / 4)
+    return jnp.zeros_like(numbers).at[order].set(jnp.where(is_copied, sizes * is_first, 1))

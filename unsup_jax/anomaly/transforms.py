@@ -5,12 +5,11 @@ unlike any in training still has a finite score.
 """
 
 from statistics import NormalDist
-from typing import Any, Self
+from typing import Self
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from unsup_jax.core.precision import in_float64
 from unsup_jax.core.record import Record
 
 FARTHEST = 1e12  # in spreads from the median; float32 can still square it
@@ -23,26 +22,29 @@ class YeoJohnson(Record, saved_as="anomaly.YeoJohnson"):
 
     powers: Array
 
-    @staticmethod
-    @in_float64
-    def fit(z: Array, zero: Array) -> "YeoJohnson":
+    @classmethod
+    def fit(cls, z: Array, zero: Array) -> Self:
         """The likeliest powers in [0, 2]. Any other would be bounded, and hide far outliers."""
         sample, powers = z[:FIT_ROWS], jnp.linspace(0, 2, 41, dtype=z.dtype)
 
         def likelihood(power: Array) -> Array:
-            warped, log_slopes = YeoJohnson(power)(sample)
-            return log_slopes.mean(0) - jnp.log(warped.std(0))
+            warped, log_slopes = cls(power)(sample)
+            return jnp.nanmean(log_slopes, 0) - jnp.log(jnp.nanstd(warped, 0))
 
         best = powers[lax.map(likelihood, powers).argmax(0)]
-        return YeoJohnson(jnp.where(jnp.ptp(sample, axis=0) > 0, best, 1))
+        return cls(jnp.where(jnp.nanmax(sample, 0) > jnp.nanmin(sample, 0), best, 1))
 
     def __call__(self, z: Array) -> tuple[Array, Array]:
         """The transformed values, and the logarithm of the slope at each."""
-        xp = z.__array_namespace__()
-        sign = xp.where(z >= 0, 1, -1).astype(z.dtype)
-        power = xp.maximum(1 + sign * (self.powers - 1), 1e-9)
-        logs = xp.log1p(sign * z)
-        return sign * xp.expm1(power * logs) / power, (power - 1) * logs
+        sign = jnp.where(z >= 0, 1, -1).astype(z.dtype)
+        power = jnp.maximum(1 + sign * (self.powers - 1), 1e-9)
+        logs = jnp.log1p(sign * z)
+        return sign * jnp.expm1(power * logs) / power, (power - 1) * logs
+
+    def inverse(self, warped: Array) -> Array:
+        sign = jnp.where(warped >= 0, 1, -1).astype(warped.dtype)
+        power = jnp.maximum(1 + sign * (self.powers - 1), 1e-9)
+        return sign * jnp.expm1(jnp.log1p(sign * warped * power) / power)
 
 
 class Log(Record, saved_as="anomaly.Log"):
@@ -58,21 +60,26 @@ class Log(Record, saved_as="anomaly.Log"):
     @classmethod
     def fit(cls, z: Array, zero: Array) -> Self:
         """`zero` is where x = 0 lies among the standardised values `z`."""
-        xp, least = z.__array_namespace__(), z.min(0)
-        applies = (least >= zero) & (z.max(0) > least) & (zero > -FARTHEST)
-        least_positive = xp.where(z > zero, z, xp.inf).min(0) - zero
-        pole = xp.where(applies, xp.where(least > zero, zero, zero - least_positive), least - 1)
-        spread = xp.log1p(z / -pole).std(0)
-        return cls(-pole, (least + pole) / 2, xp.where(applies, spread, 0))
+        least = jnp.nanmin(z, 0)
+        applies = (least >= zero) & (jnp.nanmax(z, 0) > least) & (zero > -FARTHEST)
+        least_positive = jnp.where(z > zero, z, jnp.inf).min(0) - zero
+        pole = jnp.where(applies, jnp.where(least > zero, zero, zero - least_positive), least - 1)
+        spread = jnp.nanstd(jnp.log1p(z / -pole), 0)
+        return cls(-pole, (least + pole) / 2, jnp.where(applies, spread, 0))
 
     def __call__(self, z: Array) -> tuple[Array, Array]:
         """The transformed values, and the logarithm of the slope at each."""
-        xp = z.__array_namespace__()
-        applies, curved = self.spread > 0, xp.maximum(z, self.knee)
-        spread = xp.where(applies, self.spread, 1)
+        applies, curved = self.spread > 0, jnp.maximum(z, self.knee)
+        spread = jnp.where(applies, self.spread, 1)
         slopes = 1 / (spread * (self.offset + curved))
-        warped = xp.log1p(curved / self.offset) / spread + (z - curved) * slopes
-        return xp.where(applies, warped, z), xp.where(applies, xp.log(slopes), 0)
+        warped = jnp.log1p(curved / self.offset) / spread + (z - curved) * slopes
+        return jnp.where(applies, warped, z), jnp.where(applies, jnp.log(slopes), 0)
+
+    def inverse(self, warped: Array) -> Array:
+        logs, knee = warped * self.spread, jnp.log1p(self.knee / self.offset)
+        straight = self.knee + (logs - knee) * (self.offset + self.knee)
+        z = jnp.where(logs > knee, self.offset * jnp.expm1(logs), straight)
+        return jnp.where(self.spread > 0, z, warped)
 
 
 WARPS: dict[str, type[YeoJohnson | Log]] = {"yeo-johnson": YeoJohnson, "log": Log}
@@ -81,39 +88,85 @@ WARPS: dict[str, type[YeoJohnson | Log]] = {"yeo-johnson": YeoJohnson, "log": Lo
 class Transform(Record, saved_as="anomaly.Transform"):
     """z = warp((x − origin) / scale), column by column."""
 
-    origin: Any
-    scale: Any
+    origin: Array
+    scale: Array
     warp: YeoJohnson | Log | None = None
+    remainder: Array | None = None  # what `origin` loses when jit or vmap narrows it to float32
 
     def __call__(self, x: Array) -> tuple[Array, Array]:
         """z for rows × columns `x`, and log dz/dx, which broadcasts against it."""
         z = ((x - self.origin) * (1 / self.scale)).clip(-FARTHEST, FARTHEST)
-        log_slopes = -z.__array_namespace__().log(self.scale)[None]
+        log_slopes = -jnp.log(self.scale)[None]
         if self.warp is None:
             return z, log_slopes
         z, warp_log_slopes = self.warp(z)
         return z.clip(-FARTHEST, FARTHEST), log_slopes + warp_log_slopes
 
+    def with_gaps(self, x: Array) -> tuple[Array, Array]:
+        """The same where NaN marks a gap. It stays NaN, and has the slope of the origin."""
+        z, log_slopes = self(jnp.where(jnp.isnan(x), self.origin, x))
+        return jnp.where(jnp.isnan(x), jnp.nan, z), log_slopes
 
-def fit_transform(x: Any, warp: str | None) -> Transform:
-    """Centre each column on its median, scale it by its spread, and fit the named warp."""
-    plain = _standardisation(x)
+    def inverse(self, z: Array) -> Array:
+        return self.origin + self.scale * (z if self.warp is None else self.warp.inverse(z))
+
+    def line_to(self, other: Self) -> tuple[Array, Array]:
+        """The scale and shift that turn this one's z into the other's, warps aside."""
+        apart = jnp.subtract(self.origin, other.origin)
+        if apart.dtype == jnp.float32 and not (self.remainder is None or other.remainder is None):
+            apart += self.remainder - other.remainder
+        return self.scale / other.scale, apart / other.scale
+
+
+class Spreads(Record, saved_as="anomaly.transforms.Spreads"):
+    """Widths of each column of z, by the values that differ from its median.
+
+    So a rare flag is as wide as a common one, and a few wild values widen nothing.
+    """
+
+    narrow: Array  # (d,): the standard deviation that the nearer half of those values suggests
+    wide: Array  # (d,): the one that their tail suggests
+    steps: Array  # (d,): the way from the median to the next value; about 0 if continuous
+
+
+def fit_transform(x: Array, warp: str | None = None, gaps: bool = False) -> Transform:
+    """Centre each column on its median, scale it by its spread, and fit the named warp.
+
+    The spread is that of the middle 80%, which outliers leave alone, unless that is flat.
+    """
+    ordered = jnp.sort((x if gaps else x[:FIT_ROWS]).T, axis=1)
+    last = jnp.maximum((~jnp.isnan(ordered)).sum(1) - 1, 0)
+    cuts = [(tail * (last + 1)).astype(int) for tail in (0.1, 0.01)]
+    places = jnp.stack([(last + 1) // 2, *cuts, *(last - cut for cut in cuts)], axis=1)
+    median, low, lowest, high, highest = jnp.nan_to_num(jnp.take_along_axis(ordered, places, 1)).T
+
+    spread, outer_spread = (high - low) / (2 * _z(0.9)), (highest - lowest) / (2 * _z(0.99))
+    squares = jnp.square(x - median)
+    deviation = jnp.sqrt(jnp.nanmean(squares, 0) if gaps else squares.mean(0))
+    scale = jnp.where(spread > 0.01 * outer_spread, spread, deviation)
+    size = jnp.where(median == 0, 1, jnp.minimum(abs(median), 1e3))
+    plain = Transform(median, jnp.where(scale > 0, scale, CONSTANT_SPREAD * size))
     if warp is None:
         return plain
-    return plain.replace(warp=WARPS[warp].fit(plain(x)[0], plain(0 * x[0])[0]))
+    return plain.replace(warp=WARPS[warp].fit(plain(x)[0], plain(0 * median)[0]))
 
 
-def _standardisation(x: Any) -> Transform:
-    """The spread is that of the middle 80%, which outliers leave alone, unless that is flat."""
-    xp = x.__array_namespace__()
-    ordered = xp.sort(x[:FIT_ROWS].T, axis=1)
+def measure_spreads(z: Array) -> Spreads:
+    """Of rows × columns `z`, whose medians are 0."""
+    sizes = jnp.where(jnp.isnan(z), 0, abs(z))
+    ordered = jnp.sort(sizes[:FIT_ROWS].T, axis=1)
+    differing = (ordered > 0).sum(1, keepdims=True)
+    above = (differing - 1) * jnp.array([1, 0.5, 0.2, 0.01])
+    places = ordered.shape[1] - 1 - jnp.ceil(above).astype(int).clip(0)
+    quantiles = jnp.take_along_axis(ordered, places, 1).T
+    # A column may differ from its median only in the later rows, or nowhere.
+    least, median, most, extreme = jnp.where(quantiles > 0, quantiles, sizes.max(0))
+    narrow, wide = median / _z(0.75), jnp.minimum(extreme, 10 * most) / _z(0.995)
+    # Where most rows hold one value, the step is the way to the bulk of the others.
+    is_tied = 2 * (sizes > 0).sum(0) < (~jnp.isnan(z)).sum(0)
+    steps = jnp.where(is_tied, median, least)
+    return Spreads(jnp.where(median > 0, narrow, 1), jnp.where(median > 0, wide, 1), steps)
 
-    def spread(tail: float) -> Any:
-        cut = int(tail * ordered.shape[1])
-        return (ordered[:, -1 - cut] - ordered[:, cut]) / (2 * NormalDist().inv_cdf(1 - tail))
 
-    median = ordered[:, ordered.shape[1] // 2]
-    deviation = xp.sqrt(xp.square(x - median).mean(0))
-    scale = xp.where(spread(0.1) > 0.01 * spread(0.01), spread(0.1), deviation)
-    size = xp.where(median == 0, 1, xp.minimum(abs(median), 1e3))
-    return Transform(median, xp.where(scale > 0, scale, CONSTANT_SPREAD * size))
+def _z(share: float) -> float:
+    return NormalDist().inv_cdf(share)

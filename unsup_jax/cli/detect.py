@@ -3,14 +3,13 @@
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Parameter
 
 import unsup_jax as uj
 from unsup_jax.cli.options import (
     DETECT,
-    ColumnsOption,
     InputFile,
     JsonOption,
     ModelOption,
@@ -25,6 +24,9 @@ from unsup_jax.cli.options import (
 from unsup_jax.cli.predict import model_and_matrix
 from unsup_jax.cli.results import report
 from unsup_jax.cli.sweeping import NO_SWEEP, Floats, Integers, SweepOptions, run_sweep, single
+
+if TYPE_CHECKING:
+    import polars as pl
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +62,10 @@ def detect(
         Floats, Parameter(help="The least share of rows in a normal cluster (ensemble).")
     ] = None,
     trim: Annotated[Floats, Parameter(help="The share of rows to ignore (robust).")] = None,
-    columns: ColumnsOption = None,
+    columns: Annotated[
+        str | None,
+        Parameter(help="The columns to use, as A,B. Default: all but ids, labels and free text."),
+    ] = None,
     model: ModelOption = None,
     out: OutOption = None,
     plot: PlotOption = None,
@@ -81,13 +86,15 @@ def detect(
     import jax
 
     table, key = reading.table(file), jax.random.key(seed)
-    preprocessing, x = uj.io.prepare(
-        table, columns=column_names(columns), exclude=[label] if label else [], fill_missing=False
-    )
-    names = list(preprocessing.columns)
-    if label and table.find(label) in names:
+    wanted = columns and [table.name(name) for name in column_names(columns) or ()]
+    label_name = label and table.find(label)
+    if wanted and label_name in wanted:
         raise ValueError(f"--columns includes the label column {label!r}")
-    training = _training_rows(x, preprocessing.means)
+    offered = wanted or [name for name in table.columns if name != label_name]
+    frame = _typed(table, offered, are_wanted=bool(wanted))
+    training = uj.anomaly.encode(frame, wanted or None)
+    used = training.columns
+    preprocessing = _preprocessing(table, used.numbers)
     validates_itself = validation == file or bool(validation and same_file(file, validation))
     own_labels = None  # they test the result, so they must not have chosen it
     if label and not validates_itself and (table.find(label) or not validation):
@@ -96,7 +103,7 @@ def detect(
     details: dict[str, Any] = {}
     if validation and label:
         held_table = table if validates_itself else reading.table(validation)
-        held = preprocessing.apply(held_table, fill_missing=False), _labels(held_table, label)
+        held = _as_trained(held_table, used, preprocessing), _labels(held_table, label)
         if not held[1].any():
             raise ValueError(f"{validation} holds no anomaly: no row has {label} 1")
         if sweep.wanted(options):
@@ -112,18 +119,22 @@ def detect(
     if not fitted.converged:
         log.warning("the fit stopped at its step limit before it converged")
 
-    added = _scored_columns(fitted, x, names)
+    added = _scored_columns(fitted, frame)
     if own_labels is not None and 0 < own_labels.sum() < len(own_labels):
-        details["against_labels"] = uj.anomaly.evaluate(fitted, x, own_labels)
+        details["against_labels"] = uj.anomaly.evaluate(fitted, training, own_labels)
     if model:
-        uj.save(model, uj.io.TableModel(fitted, preprocessing))
+        uj.save(model, uj.io.TableModel(fitted, preprocessing) if preprocessing else fitted)
     if out:
-        uj.io.write_table(out, table.with_columns(added))
+        uj.io.write_table(out, table.with_columns(added), numbers=used.numbers)
     if plot:
-        uj.plot.save_figure(plot, uj.plot.epsilon_contour(fitted, x, names))
+        uj.plot.save_figure(plot, uj.plot.epsilon_contour(fitted, frame))
+    if gaps := len(table) - len(frame.drop_nulls(used.names)):
+        log.info(
+            f"missing values in {gaps} of {len(table)} rows: those rows count by what is present"
+        )
     summary = {
-        "rows": len(x),
-        "features": len(names),
+        "rows": len(table),
+        "features": len(used.names),
         "method": fitted.method,
         "transform": fitted.transform,
         "log_epsilon": fitted.log_epsilon,
@@ -133,23 +144,70 @@ def detect(
 
 
 def predict_columns(saved: Any, table: "uj.io.Table") -> dict[str, Any]:
-    return _scored_columns(*model_and_matrix(saved, table, fill_missing=False))
+    model, preprocessing = getattr(saved, "model", saved), getattr(saved, "preprocessing", None)
+    if model.columns is None:
+        return _scored_columns(*model_and_matrix(saved, table, fill_missing=False))
+    return _scored_columns(model, _as_trained(table, model.columns, preprocessing))
 
 
-def _training_rows(x: Any, means: Any) -> Any:
-    """The complete rows or, where those are the minority, all rows with their gaps filled."""
-    import numpy as np
+def _typed(table: "uj.io.Table", names: Sequence[str], are_wanted: bool) -> "pl.DataFrame":
+    """Columns as what their cells are: numbers, times or text."""
+    import polars as pl
 
-    missing = np.isnan(x)
-    incomplete = missing.any(axis=1)
-    if not incomplete.any():
-        return x
-    note = f"missing values in {incomplete.sum()} of {len(x)} rows"
-    if incomplete.mean() <= 0.5:
-        log.warning(f"{note}: the fit leaves those rows out, and their scores use what is present")
-        return x[~incomplete]
-    log.warning(f"{note}: the fit fills them with the mean, and scores use what is present")
-    return np.where(missing, means, x)
+    from unsup_jax.io.preprocessing import _coded_columns as coded_columns
+
+    def typed(name: str) -> pl.Series:
+        if table.is_numeric(name) and name not in codes:
+            return table.values[name]
+        if table.is_time(name):
+            try:
+                return _times(table, name)
+            except ValueError as error:
+                if are_wanted:
+                    raise
+                log.warning(f"left out {name}: {error}")
+                return pl.repeat(None, len(table), eager=True)
+        return _text(table, name)
+
+    codes = set() if are_wanted else coded_columns(table.cells)
+    return pl.DataFrame({name: typed(name) for name in names})
+
+
+def _as_trained(table: "uj.io.Table", used: Any, preprocessing: Any) -> "pl.DataFrame":
+    """The columns that a model uses, each as what it was in training."""
+    import polars as pl
+
+    if preprocessing:
+        numbers = preprocessing.apply(table, fill_missing=False)
+    else:
+        numbers = table.numbers(used.numbers, allow_missing=True) if used.numbers else None
+    found = {name: numbers[:, place] for place, name in enumerate(used.numbers)}
+    found |= {name: _text(table, name) for name in used.categories}
+    return pl.DataFrame(found | {name: _times(table, name) for name in used.hours + used.weekdays})
+
+
+def _times(table: "uj.io.Table", name: str) -> "pl.Series":
+    import polars as pl
+
+    seconds = pl.Series(table.times(name, allow_missing=True, local=True), nan_to_null=True)
+    return (
+        seconds
+        if table.is_numeric(name)
+        else (seconds * 1000).cast(pl.Int64).cast(pl.Datetime("ms"))
+    )
+
+
+def _text(table: "uj.io.Table", name: str) -> "pl.Series":
+    import polars as pl
+
+    if (cells := table.cells[table.name(name)]).dtype.is_nested() or cells.dtype == pl.Binary:
+        return cells
+    return table.text(name).set(table.missing(name), None).cast(pl.Categorical)
+
+
+def _preprocessing(table: "uj.io.Table", numbers: Sequence[str]) -> "uj.io.Preprocessing | None":
+    """It also refuses a word or infinity among the numbers, by its row."""
+    return uj.io.prepare(table, columns=numbers, fill_missing=False)[0] if numbers else None
 
 
 def _labels(table: "uj.io.Table", column: str) -> Any:
@@ -211,16 +269,15 @@ def _validation_details(chosen: Any, among_all: Any) -> dict[str, Any]:
     }
 
 
-def _scored_columns(model: Any, x: Any, names: Sequence[str]) -> dict[str, Any]:
+def _scored_columns(model: Any, x: Any, names: Sequence[str] | None = None) -> dict[str, Any]:
     import numpy as np
 
-    log_density = uj.anomaly.log_density(model, x)
-    flagged = log_density < model.log_epsilon
-    if (incomplete := np.isnan(x).any(axis=1)).any():
-        flagged[incomplete] = uj.anomaly.predict(model, x[incomplete])
+    log_density, score = uj.anomaly.scoring.both_scores(model, x).T
+    flagged = score < model.log_epsilon
     reasons = np.full(len(x), None, object)
     if flagged.any():
-        reasons[flagged] = uj.anomaly.explain(model, x[flagged]).reasons(names, most=REASONS)
+        explanation = uj.anomaly.explain(model, x[flagged.nonzero()[0]])
+        reasons[flagged] = explanation.reasons(names, most=REASONS)
     return {"log_density": log_density, "anomaly": flagged.astype(np.int8), "reasons": reasons}
 
 

@@ -28,15 +28,22 @@ def predict(
     out: OutOption = Path("-"),
     reading: Reading = DETECT,
 ) -> None:
-    """Apply any saved model to a table, and write its rows with the predictions added."""
+    """Apply any saved model to a table, and write its rows with the predictions added.
+
+    From standard input to standard output, rows are answered as they arrive.
+    """
     check_outputs([model, file], out=out)
     saved = uj.load(model)
     inner = saved.model if isinstance(saved, uj.io.TableModel) else saved
     if not (command := COMMAND_OF.get(getattr(inner, "saved_as", ""))):
         raise ValueError(f"{model} holds a {type(inner).__name__}, which predicts nothing")
-    table = reading.table(file)
-    columns = import_module(f"unsup_jax.cli.{command}").predict_columns(saved, table)
-    uj.io.write_table(out or "-", table.with_columns(columns))
+    predict_columns, out = (
+        import_module(f"unsup_jax.cli.{command}").predict_columns,
+        out or Path("-"),
+    )
+    pieces = reading.pieces(file) if str(out) == "-" else [reading.table(file)]
+    for number, table in enumerate(pieces):
+        uj.io.write_table(out, table.with_columns(predict_columns(saved, table)), header=not number)
 
 
 def model_and_matrix(

@@ -1,13 +1,16 @@
 """Figures for anomaly detection."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 
 import unsup_jax as uj
+from unsup_jax.anomaly.model import Encoded
+from unsup_jax.anomaly.scoring import Input, encoded
 from unsup_jax.plot.figures import literal, new_figure
 
 GRID = 120
@@ -18,7 +21,7 @@ ORDINARY, FLAGGED = "tab:blue", "tab:red"
 
 def epsilon_contour(
     model: "uj.anomaly.Model",
-    x: Any,
+    x: Input,
     names: Sequence[str] | None = None,
     columns: tuple[int, int] | None = None,
 ) -> Figure:
@@ -26,11 +29,20 @@ def epsilon_contour(
 
     Of more than two columns it shows two, by default those most to blame. The contour is then that
     of the same method fitted on those two alone, so a flagged row may lie inside it.
+
+    Args:
+        model: from `uj.anomaly.fit`.
+        x: (rows, columns), or a data frame.
+        names: of the columns of numbers.
+        columns: the places of the two to show.
+
+    Returns:
+        The figure.
     """
-    x, names = _matrix_and_names(x, names)
     scores = uj.anomaly.score(model, x)
+    x, names = _matrix_and_names(model, x, names)
     flagged = scores < model.log_epsilon
-    figure, axes = new_figure(1, min(x.shape[1], 2), squeeze=False)
+    figure, axes = new_figure(1, 1 + (x.shape[1] > 1), squeeze=False)
     if x.shape[1] > 1:
         pair = list(columns or _most_to_blame(model, x[np.argsort(scores)[:100]]))
         _contour(axes[0, 0], model, x, pair, flagged)
@@ -47,8 +59,16 @@ def epsilon_contour(
     return figure
 
 
-def f1_curve(log_densities: Any, labels: Any) -> Figure:
-    """F1, precision and recall against log ε, with the best threshold marked."""
+def f1_curve(log_densities: ArrayLike, labels: ArrayLike) -> Figure:
+    """F1, precision and recall against log ε, with the best threshold marked.
+
+    Args:
+        log_densities: (rows,).
+        labels: (rows,), 1 for an anomaly.
+
+    Returns:
+        The figure.
+    """
     best = uj.anomaly.select_threshold(log_densities, labels)
     ranked, curve = uj.metrics.threshold_curve(labels, -np.asarray(log_densities))
     figure, axis = new_figure()
@@ -62,12 +82,22 @@ def f1_curve(log_densities: Any, labels: Any) -> Figure:
 
 
 def transformed_features(
-    model: "uj.anomaly.Model", x: Any, names: Sequence[str] | None = None
+    model: "uj.anomaly.Model", x: Input, names: Sequence[str] | None = None
 ) -> Figure:
-    """Histograms of the most skewed columns before and after the model's transform."""
-    x, names = _matrix_and_names(x, names)
-    before = x[np.isfinite(x).all(axis=1)]
-    after = uj.anomaly.features(model, before)
+    """Histograms of the most skewed columns before and after the model's transform.
+
+    Args:
+        model: from `uj.anomaly.fit`.
+        x: (rows, columns), or a data frame.
+        names: of the columns of numbers.
+
+    Returns:
+        The figure.
+    """
+    after = uj.anomaly.features(model, x)
+    x, names = _matrix_and_names(model, x, names)
+    complete = np.isfinite(x).all(axis=1)
+    before, after = x[complete], after[complete]
     errors = before - before.mean(0)
     skews = np.abs((errors**3).mean(0)) / np.maximum(errors.std(0) ** 3, np.finfo(float).tiny)
     shown = np.argsort(-skews)[:MOST_FEATURES]
@@ -81,20 +111,28 @@ def transformed_features(
     return figure
 
 
-def _matrix_and_names(x: Any, names: Sequence[str] | None) -> tuple[np.ndarray, Sequence[str]]:
+def _matrix_and_names(
+    model: "uj.anomaly.Model", x: Input, names: Sequence[str] | None
+) -> tuple[np.ndarray, Sequence[str]]:
+    """Of a data frame, the columns of numbers."""
+    if isinstance(rows := encoded(model, x), Encoded):
+        return rows.x[:, : len(rows.columns.numbers)], names or rows.columns.numbers
     matrix = np.asarray(x, float)
     unnamed = [f"column {column}" for column in range(matrix.shape[1])]
     return matrix, [str(name) for name in names or getattr(x, "columns", unnamed)]
 
 
 def _most_to_blame(model: "uj.anomaly.Model", rows: np.ndarray) -> list[int]:
-    contributions = uj.anomaly.explain(model, rows).contributions
+    explanation = uj.anomaly.explain(model, rows)
+    contributions = explanation.contributions
+    if model.columns and explanation.names:
+        contributions = contributions[:, np.isin(explanation.names, model.columns.numbers)]
     shares = contributions / (contributions.sum(1, keepdims=True) + 1)
     return sorted(np.argsort(-shares.sum(0))[:2])
 
 
 def _contour(
-    axis: Any, model: "uj.anomaly.Model", x: np.ndarray, pair: list[int], flagged: np.ndarray
+    axis: Axes, model: "uj.anomaly.Model", x: np.ndarray, pair: list[int], flagged: np.ndarray
 ) -> None:
     ordinary = x[~flagged][:: len(x) // MOST_POINTS + 1, pair]
     axis.scatter(*ordinary.T, s=6, color=ORDINARY, alpha=0.4, linewidths=0, label="ordinary")
@@ -106,7 +144,7 @@ def _contour(
     left, right, bottom, top = axis.axis()
     across, up = np.meshgrid(np.linspace(left, right, GRID), np.linspace(bottom, top, GRID))
     grid = np.c_[across.ravel(), up.ravel()]
-    if x.shape[1] == 2:
+    if model.n_features == 2:
         axis.set_title("the ε contour")
         grid = grid[:, pair]
     else:
