@@ -1,4 +1,4 @@
-"""ROC-AUC and false alarms on labelled sets, beside isolation forest and nearest neighbours.
+"""ROC-AUC and false alarms on labelled sets, beside isolation forest and distances to neighbours.
 
 Rows whose index ends in 7, 8 or 9 are the test rows. Clean training uses the other rows that are
 normal, dirty training all the other rows. No method sees a label, and the peers need scikit-learn.
@@ -22,7 +22,9 @@ def peers(train: np.ndarray, test: np.ndarray, seed: int) -> Iterator[tuple[str,
     scaler = StandardScaler().fit(train)
     train, test = scaler.transform(train), scaler.transform(test)
     yield "forest", IsolationForest(random_state=seed).fit(train).score_samples(test)
-    yield "5th neighbour", -NearestNeighbors().fit(train).kneighbors(test)[0][:, -1]
+    distances = NearestNeighbors(n_neighbors=50).fit(train).kneighbors(test)[0]
+    yield "5 neighbours", -distances[:, :5].mean(1)
+    yield "50 neighbours", -distances.mean(1)
 
 
 def measure(path: Path, methods: list[str], seeds: int) -> dict[str, float]:

@@ -3,20 +3,22 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from sklearn.datasets import load_iris
 from sklearn.mixture import GaussianMixture
 
 import unsup_jax as uj
 
 K = 3
+State = tuple[Array, Array, Array]  # weights, means and the one covariance
 
 
-def init(key, x):
+def init(key: Array, x: Array) -> State:
     means = jax.random.choice(key, x, (K,), replace=False)
     return jnp.full(K, 1 / K), means, jnp.diag(x.var(0))
 
 
-def step(key, state, x):
+def step(key: Array, state: State, x: Array) -> tuple[State, dict]:
     weights, means, covariance = state
     each = jax.vmap(uj.anomaly.gaussian_log_density, (None, 0, None))(x, means, covariance)
     loss = -jax.nn.logsumexp(each, 0, b=weights[:, None]).mean()

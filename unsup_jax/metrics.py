@@ -1,14 +1,15 @@
 """Scores for detectors and predictors. Each takes the truth first and the prediction second.
 
-A plain call computes in float64 with NumPy and compiles nothing; a traced one runs the same code
+An eager call computes in float64 with NumPy and compiles nothing; a traced one runs the same code
 with `jax.numpy`. Label 1 is the positive class, and a higher score means more likely positive.
 """
 
 from types import ModuleType
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
 
 from unsup_jax.core import checks
 from unsup_jax.core.record import Record
@@ -17,34 +18,42 @@ from unsup_jax.core.record import Record
 class Counts(Record, saved_as="metrics.Counts"):
     """The four outcomes of a yes-or-no decision. A ratio with nothing to count is 0."""
 
-    true_positives: Any
-    false_positives: Any
-    false_negatives: Any
-    true_negatives: Any
+    true_positives: Array
+    false_positives: Array
+    false_negatives: Array
+    true_negatives: Array
 
     @property
-    def precision(self) -> Any:
+    def precision(self) -> Array:
         return _share(self.true_positives, self.false_positives)
 
     @property
-    def recall(self) -> Any:
+    def recall(self) -> Array:
         return _share(self.true_positives, self.false_negatives)
 
     @property
-    def f1(self) -> Any:
+    def f1(self) -> Array:
         return _share(2.0 * self.true_positives, self.false_positives + self.false_negatives)
 
     @property
-    def false_alarm_rate(self) -> Any:
+    def false_alarm_rate(self) -> Array:
         return _share(self.false_positives, self.true_negatives)
 
     @property
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> dict[str, Array]:
         return vars(self) | {"precision": self.precision, "recall": self.recall, "f1": self.f1}
 
 
-def counts(labels: Any, flagged: Any) -> Counts:
-    """How the 0/1 decisions `flagged` fare against the 0/1 `labels`."""
+def counts(labels: ArrayLike, flagged: ArrayLike) -> Counts:
+    """How the 0/1 decisions `flagged` fare against the 0/1 `labels`.
+
+    Args:
+        labels: (rows,), 0 or 1.
+        flagged: (rows,), 0 or 1.
+
+    Returns:
+        The `Counts`.
+    """
     _, labels, flagged = _paired(labels, flagged, "labels", "flagged")
     positive, flagged = _as_binary(labels, "labels"), _as_binary(flagged, "flagged")
     return Counts(
@@ -55,25 +64,56 @@ def counts(labels: Any, flagged: Any) -> Counts:
     )
 
 
-def precision(labels: Any, flagged: Any) -> Any:
-    """The share of flagged rows that are positive."""
+def precision(labels: ArrayLike, flagged: ArrayLike) -> Array:
+    """The share of flagged rows that are positive.
+
+    Args:
+        labels: (rows,), 0 or 1.
+        flagged: (rows,), 0 or 1.
+
+    Returns:
+        A number from 0 to 1.
+    """
     return counts(labels, flagged).precision
 
 
-def recall(labels: Any, flagged: Any) -> Any:
-    """The share of positive rows that are flagged."""
+def recall(labels: ArrayLike, flagged: ArrayLike) -> Array:
+    """The share of positive rows that are flagged.
+
+    Args:
+        labels: (rows,), 0 or 1.
+        flagged: (rows,), 0 or 1.
+
+    Returns:
+        A number from 0 to 1.
+    """
     return counts(labels, flagged).recall
 
 
-def f1(labels: Any, flagged: Any) -> Any:
-    """The harmonic mean of precision and recall."""
+def f1(labels: ArrayLike, flagged: ArrayLike) -> Array:
+    """The harmonic mean of precision and recall.
+
+    Args:
+        labels: (rows,), 0 or 1.
+        flagged: (rows,), 0 or 1.
+
+    Returns:
+        A number from 0 to 1.
+    """
     return counts(labels, flagged).f1
 
 
-def threshold_curve(labels: Any, scores: Any) -> tuple[Any, Counts]:
+def threshold_curve(labels: ArrayLike, scores: ArrayLike) -> tuple[Array, Counts]:
     """The scores from high to low and, for each, the counts of flagging all at or above it.
 
     Tied scores repeat one entry, because no threshold can split them.
+
+    Args:
+        labels: (rows,), 0 or 1.
+        scores: (rows,), higher where a row is likelier to be positive.
+
+    Returns:
+        The ordered scores (rows,), and `Counts` whose fields are (rows,).
     """
     xp, labels, scores = _paired(labels, scores, "labels", "scores")
     order = xp.argsort(-scores)
@@ -84,32 +124,64 @@ def threshold_curve(labels: Any, scores: Any) -> tuple[Any, Counts]:
     return ranked, Counts(found, flagged - found, missed, len(ranked) - flagged - missed)
 
 
-def roc_auc(labels: Any, scores: Any) -> Any:
-    """The chance that a positive row outscores a negative one; a tie counts half."""
+def roc_auc(labels: ArrayLike, scores: ArrayLike) -> Array:
+    """The chance that a positive row outscores a negative one; a tie counts half.
+
+    Args:
+        labels: (rows,), 0 or 1.
+        scores: (rows,), higher where a row is likelier to be positive.
+
+    Returns:
+        A number from 0 to 1.
+    """
     curve = _two_class_curve(labels, scores, "ROC-AUC")
     recall_before = curve.recall - _rise(curve.recall)
     return (_rise(curve.false_alarm_rate) * (recall_before + curve.recall)).sum() / 2
 
 
-def average_precision(labels: Any, scores: Any) -> Any:
-    """The precision at each positive row's score, averaged over those rows."""
+def average_precision(labels: ArrayLike, scores: ArrayLike) -> Array:
+    """The precision at each positive row's score, averaged over those rows.
+
+    Args:
+        labels: (rows,), 0 or 1.
+        scores: (rows,), higher where a row is likelier to be positive.
+
+    Returns:
+        A number from 0 to 1.
+    """
     curve = _two_class_curve(labels, scores, "average precision")
     return (_rise(curve.recall) * curve.precision).sum()
 
 
-def rmse(actual: Any, predicted: Any) -> Any:
-    """The root of the mean squared error."""
+def rmse(actual: ArrayLike, predicted: ArrayLike) -> Array:
+    """The root of the mean squared error.
+
+    Args:
+        actual: (rows,).
+        predicted: (rows,).
+
+    Returns:
+        A number, in their units.
+    """
     xp, actual, predicted = _paired(actual, predicted, "actual", "predicted")
     return xp.sqrt(xp.square(actual - predicted).mean())
 
 
-def mae(actual: Any, predicted: Any) -> Any:
-    """The mean absolute error."""
+def mae(actual: ArrayLike, predicted: ArrayLike) -> Array:
+    """The mean absolute error.
+
+    Args:
+        actual: (rows,).
+        predicted: (rows,).
+
+    Returns:
+        A number, in their units.
+    """
     xp, actual, predicted = _paired(actual, predicted, "actual", "predicted")
     return xp.abs(actual - predicted).mean()
 
 
-def _paired(first: Any, second: Any, *names: str) -> tuple[ModuleType, Any, Any]:
+def _paired(first: ArrayLike, second: ArrayLike, *names: str) -> tuple[ModuleType, Array, Array]:
     """The array module to use, and both arguments as float vectors of one length."""
     xp = jnp if checks.is_traced(first, second) else np
     first, second = (
@@ -128,15 +200,15 @@ def _paired(first: Any, second: Any, *names: str) -> tuple[ModuleType, Any, Any]
     return xp, first, second
 
 
-def _as_binary(values: Any, name: str) -> Any:
+def _as_binary(values: Array, name: str) -> Array:
     if isinstance(values, np.ndarray) and (other := (values != 0) & (values != 1)).any():
         row = other.argmax()
         raise ValueError(f"{name} must be 0 or 1, but row {row} holds {values[row]:g}")
     return values == 1
 
 
-def _two_class_curve(labels: Any, scores: Any, metric: str) -> Counts:
-    """The curve's counts. With one class only, a plain call refuses and a traced one gives NaN."""
+def _two_class_curve(labels: ArrayLike, scores: ArrayLike, metric: str) -> Counts:
+    """The curve's counts. With one class only, an eager call refuses and a traced one gives NaN."""
     _, curve = threshold_curve(labels, scores)
     one_class = (curve.true_positives[-1] == 0) | (curve.false_positives[-1] == 0)
     if checks.is_traced(one_class):
@@ -146,10 +218,10 @@ def _two_class_curve(labels: Any, scores: Any, metric: str) -> Counts:
     return curve
 
 
-def _share(part: Any, rest: Any) -> Any:
+def _share(part: Array, rest: Array) -> Array:
     whole = part + rest
     return part / (whole + (whole == 0))
 
 
-def _rise(curve: Any) -> Any:
+def _rise(curve: Array) -> Array:
     return curve.__array_namespace__().diff(curve, prepend=0.0)

@@ -112,7 +112,17 @@ def default(data: Path | None) -> None:
     compare("default, shuttle; ROC-AUC", ours(train, test, auc), *peers)
 
 
-CASES = {case.__name__: case for case in (diagonal, full, mixture, robust, default)}
+def scoring(data: Path | None) -> None:
+    x, peers = blobs(100_000, 32, 8), []
+    model = uj.anomaly.fit(KEY, x)
+    if ensemble := peer("sklearn.ensemble"):
+        forest = ensemble.IsolationForest(random_state=0).fit(x)
+        peers.append(Side("IsolationForest", lambda: forest.score_samples(x), mean))
+    side = Side("unsup_jax", lambda: uj.anomaly.log_density(model, x), mean)
+    compare("default, scoring alone, 100,000 × 32; mean score", side, *peers)
+
+
+CASES = {case.__name__: case for case in (diagonal, full, mixture, robust, default, scoring)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 from scipy.stats import multivariate_normal
 from sklearn import cluster
 from sklearn.exceptions import ConvergenceWarning
@@ -56,3 +57,24 @@ def test_a_grid_search_over_a_pipeline_finds_the_detector_that_sees_correlation(
     reference = multivariate_normal(normal.mean(axis=0), np.cov(normal.T, bias=True))
     scores = AnomalyDetector("full").fit(normal).score_samples(normal)
     np.testing.assert_allclose(scores, reference.logpdf(normal), 1e-4)
+
+
+def test_kmeans_clusters_the_directions_of_sparse_rows():
+    rows = np.eye(3)[GROUPS] * np.arange(1, 61)[:, None] + np.eye(3)[GROUPS - 1] / 10
+    ours = KMeans(3, metric="cosine", refine=False, random_state=0).fit(sparse.csr_matrix(rows))
+    assert adjusted_rand_score(ours.labels_, GROUPS) == 1
+    np.testing.assert_array_equal(ours.predict(rows), ours.labels_)
+
+
+def test_a_data_frames_columns_are_found_by_name():
+    frame = pd.DataFrame(X, columns=["a", "b"])
+    for estimator in KMeans(3, refine=False), AnomalyDetector("full"):
+        estimator.fit(frame)
+        np.testing.assert_array_equal(
+            estimator.predict(frame[["b", "a"]]), estimator.predict(frame)
+        )
+
+
+def test_partial_fit_gives_the_gaussian_of_all_the_rows():
+    detector = AnomalyDetector("full").partial_fit(X).partial_fit(X[:9] + 1)
+    np.testing.assert_allclose(detector.model_.means[0], np.r_[X, X[:9] + 1].mean(0))

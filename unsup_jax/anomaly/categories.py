@@ -113,12 +113,16 @@ def fit(
     steps = measure_spreads(transform(jnp.arcsinh(few / knees))[0]).steps
     categories = Categories(sizes, knees, transform, steps)
 
-    folds = [slice(fold, None, FOLDS) for fold in range(min(FOLDS, held))]
-    parts = [categories.tally(x[own], codes[own], weights[own]) for own in folds]
-    whole, oddness = jax.tree.map(lambda *each: sum(each), *parts), jnp.zeros(held)
-    for own, part in zip(folds, parts, strict=True):
+    whole = categories.tally(x, codes, weights)
+
+    def judge(fold: Array, oddness: Array) -> Array:
+        own = fold + FOLDS * jnp.arange(-(-len(x) // FOLDS))
+        part = categories.tally(x[own], codes[own], weights[own] * (own < len(x)))
         others = categories.knowing(jax.tree.map(jnp.subtract, whole, part))
-        oddness = oddness.at[own].set(others.oddness(few[own], codes[:held][own]))
+        asked = fold + FOLDS * jnp.arange(-(-held // FOLDS))
+        return oddness.at[asked].set(others.oddness(x[asked], codes[asked]), mode="drop")
+
+    oddness = jax.lax.fori_loop(0, FOLDS, judge, jnp.zeros(held))
     allowance = jnp.maximum(jnp.sort(oddness)[int(0.95 * held)], LEAST_ALLOWANCE)
     return categories.knowing(whole).replace(allowance=allowance), (oddness - allowance).clip(0)
 
@@ -141,17 +145,26 @@ def _rarities(pairs: Array, sizes: tuple[int, ...]) -> Array:
     As in Good and Turing's estimate, a count c stands for the rows of count c + 1. So a new value
     is odd only in a column where few values occur once.
     """
-    members, blocks = _columns_of_levels(sizes), []
-    for start, size in zip(itertools.accumulate(sizes, initial=0), sizes, strict=False):
-        counts = pairs[start : start + size].T
-        ordered = jnp.sort(counts, axis=1)
-        places = jax.vmap(jnp.searchsorted)(ordered, counts + 1.001)
-        as_rare = jnp.take_along_axis(jnp.cumsum(ordered, 1), places - 1, 1)
-        # Where one column settles the other, no level has singletons, and the prior is slight.
-        singletons = ((counts > 0.5) & (counts < 1.5)).sum(1)
-        prior = matmul((matmul(members, singletons) + 0.1) / members.sum(1), members).clip(max=0.5)
-        blocks.append(jnp.log((counts.sum(1) + prior) / (as_rare.T + prior)))
-    return jnp.concatenate(blocks)
+    members, levels = _columns_of_levels(sizes), len(pairs)
+    # Set apart by offsets, all the columns' counts are sorted at once, each within its column.
+    counts, owners = pairs.T, members.argmax(0)
+    offsets = owners * (counts.max() + 2)
+    ordered = jnp.sort(counts + offsets, axis=1)
+    strides = jnp.array([2**power for power in reversed(range(levels.bit_length()))])
+
+    def bisect(turn: Array, low: Array) -> Array:
+        high = jnp.minimum(low + strides[turn], levels - 1)
+        is_as_rare = jnp.take_along_axis(ordered, high, 1) <= counts + offsets + 1.001
+        return jnp.where(is_as_rare, high, low)
+
+    places = jax.lax.fori_loop(0, levels.bit_length(), bisect, jnp.zeros(counts.shape, int))
+    totals = matmul(counts, members.T)
+    before = (jnp.cumsum(totals, 1) - totals)[:, owners]
+    as_rare = jnp.take_along_axis(jnp.cumsum(ordered - offsets, 1), places, 1) - before
+    # Where one column settles the other, no level has singletons, and the prior is slight.
+    singletons = matmul(matmul(members, (counts > 0.5) & (counts < 1.5)), members.T)
+    prior = ((singletons + 0.1) / members.sum(1, keepdims=True)).clip(max=0.5)[owners][:, owners]
+    return jnp.log((totals[:, owners] + prior) / (as_rare.clip(0) + prior)).T
 
 
 def _columns_of_levels(sizes: tuple[int, ...]) -> Array:

@@ -39,7 +39,7 @@ def explainer(density: Density) -> Density:
 
 def deviations(density: Density, x: Array, gaps: int) -> Array:
     """(rows, 2 × columns): the whitened errors, as a signed root mean square over components,
-    and then the values at which they would be 0.
+    and then the values at which they would be 0, less the origin.
     """
 
     def of_member(gaussians: Gaussians, log_weights: None, z: Array) -> Array:
@@ -57,7 +57,7 @@ def deviations(density: Density, x: Array, gaps: int) -> Array:
         sums = jnp.zeros((x.shape[1], *parts.shape[2:]), parts.dtype).at[density.columns].add(parts)
     errors, squares, expected = jnp.moveaxis(sums[:, :3] / sums[:, 3:], 0, 2)
     errors = jnp.where(missing, 0, jnp.copysign(jnp.sqrt(squares), errors))
-    results = jnp.concatenate([errors, transform.inverse(expected)], axis=1)
+    results = jnp.concatenate([errors, transform.inverse(expected) - transform.origin], axis=1)
     return results if gaps else jnp.where(missing.any(1, keepdims=True), jnp.nan, results)
 
 

@@ -49,7 +49,7 @@ def choose_columns(frame: Any, wanted: Sequence[str] | None) -> Columns:
     names = [name for name in _find(frame, wanted or everything) if name in used]
     lists = names, *(kinds[kind] for kind in ("numbers", "hours", "categories", "weekdays"))
     columns = Columns(*map(tuple, lists), values=((),) * len(values))
-    return _knowing(columns, values)
+    return _knowing(columns, values, least=2)  # values that occur once count together as new
 
 
 def with_new_values(columns: Columns, frame: Any) -> Columns:
@@ -89,12 +89,13 @@ def explained(
         whole[:, places] = numbers[:, : len(places)]
         return whole
 
-    deviations, found = spread(of_density.deviations, 0.0), [*_on_hours(of_density, columns)]
-    if categories is not None:
-        found += _on_categories(categories, rows, frame)
+    deviations = spread(of_density.deviations, 0.0)
+    # The last words stand, and a category says more than the density does.
+    by_category = _on_categories(categories, rows, frame) if categories else ()
+    found = [*_on_hours(of_density, columns), *sorted(by_category, key=lambda each: abs(each[2]))]
     for row, name, size, words in found:
-        if abs(size) > abs(deviations[place := (row, columns.names.index(name))]):
-            deviations[place], remarks[place] = size, words
+        place = row, columns.names.index(name)
+        deviations[place], remarks[place] = max(deviations[place], size, key=abs), words
     numbers = spread(of_density.values, np.nan), spread(of_density.expected, np.nan)
     return Explanation(deviations, *numbers, columns.names, remarks)
 
@@ -203,13 +204,15 @@ def _reason_against_text(name: str, text: pl.Series) -> str | None:
     return "ids or free text" if text.drop_nulls().n_unique() > text.count() / 2 else None
 
 
-def _knowing(columns: Columns, texts: Sequence[pl.Series]) -> Columns:
+def _knowing(columns: Columns, texts: Sequence[pl.Series], least: int = 1) -> Columns:
     """With the commonest of the values that it does not know yet, while there is room."""
     room = min(MOST_VALUES, MOST_VALUES_IN_ALL // max(len(texts), 1))
 
     def grown(known: tuple[str, ...], text: pl.Series) -> tuple[str, ...]:
         counts = text.filter(~text.is_in(known)).alias("value").value_counts()
-        new = counts.sort("count", "value", descending=[True, False])["value"]
+        new = counts.filter(pl.col("count") >= least).sort(
+            "count", "value", descending=[True, False]
+        )["value"]
         return known + tuple(new.head(max(room - len(known), 0)))
 
     return columns.replace(values=tuple(map(grown, columns.values, texts)))

@@ -119,9 +119,7 @@ def explain(model: Model, x: Input) -> Explanation:
     found, d = map_rows(deviations.deviations, density, matrix), model.n_features
     if isinstance(matrix, parallel.Rows):
         return Explanation(found[:, :d])
-    expected = found[:, d:]
-    if isinstance(found, jax.Array):  # which was served about the origin
-        expected += jnp.asarray(density.transform.origin)
+    expected = found[:, d:] + data.widened(density.transform).origin
     values = matrix if isinstance(matrix, jax.Array) else checks.as_matrix(matrix)
     explanation = Explanation(found[:, :d], values, expected)
     if not isinstance(rows, Encoded):

@@ -44,8 +44,9 @@ def update(model: Model, x: scoring.Input, *, forgetting: ArrayLike = 0.0) -> Mo
         checks.require_finite(np.where(np.isnan(matrix), 0, matrix))
     z, extras = data.transformed(model.density.transform, matrix)
     if isinstance(rows, Encoded) and model.categories is not None:
-        extras = extras - scoring.penalties(model, rows)
-        model = _with_categories(model, x, 1 - forgetting)
+        before, model = scoring.penalties(model, rows), _with_categories(model, x, 1 - forgetting)
+        # Rows whose own batch makes them ordinary must not drag the threshold down.
+        extras = extras - before * (scoring.penalties(model, scoring.encoded(model, x)) > 0)
     for first in range(0, len(z), MOST_ROWS):
         part = slice(first, first + MOST_ROWS)
         model = _with_rows(model, z[part], extras[part], 1.0 if first else 1.0 - forgetting)

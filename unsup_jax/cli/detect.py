@@ -154,7 +154,7 @@ def _typed(table: "uj.io.Table", names: Sequence[str], are_wanted: bool) -> "pl.
     """Columns as what their cells are: numbers, times or text."""
     import polars as pl
 
-    from unsup_jax.io.preprocessing import _coded_columns as coded_columns
+    from unsup_jax.io.preprocessing import coded_columns
 
     def typed(name: str) -> pl.Series:
         if table.is_numeric(name) and name not in codes:
