@@ -8,6 +8,27 @@ from unsup_jax.anomaly.gaussians import Clusters
 from unsup_jax.anomaly.matrices import matmul
 
 LLOYD_STEPS = 4
+FAR_SEEDS = 4
+
+
+def seeds(z: Array, weights: Array, rows: Array, used: ArrayLike) -> Array:
+    """These rows as centroids, of which the first few move to the rows that lie farthest from all.
+
+    There they keep outliers from stretching a cluster of ordinary rows.
+    """
+    z, numbers, far = jnp.nan_to_num(z), jnp.arange(len(rows)), jnp.minimum(used // 2, FAR_SEEDS)
+    centroids = z.T[rows]
+    squares = (centroids**2).sum(1, keepdims=True) - 2 * matmul(centroids, z) + (z**2).sum(0)
+    stays = (numbers >= far) & (numbers < used) & (weights[rows] > 0)
+    errors = jnp.minimum(jnp.where(stays[:, None], squares, jnp.inf).min(0), (z**2).sum(0))
+
+    def move(j: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        centroids, errors = state
+        row = z[:, (weights * errors).argmax()]
+        centroids = centroids.at[j].set(jnp.where(j < far, row, centroids[j]))
+        return centroids, jnp.minimum(errors, jnp.square(z - row[:, None]).sum(0))
+
+    return lax.fori_loop(0, min(FAR_SEEDS, len(rows)), move, (centroids, errors))[0]
 
 
 def lloyd(

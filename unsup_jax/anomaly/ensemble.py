@@ -30,7 +30,7 @@ CLUSTER_ROWS = 8  # on average, at least
 LEAST_ROWS = 3  # a cluster of fewer vouches for nothing
 SHRINKAGE = 0.03
 FLOOR = 0.01  # added to each variance, in the member's scale
-DISTRUST = 0.8
+DISTRUST = 0.6  # the share of a cluster's extra distance that becomes its penalty
 GIBBS_SWEEPS = 4
 
 
@@ -61,12 +61,12 @@ class Ensemble(Record):
         if start is None:
             columns = self._columns(key, number, z.shape[1])
         key, z, weights = fork(key, number), _own(z, columns).T, weights * self.sees(number, len(z))
+        used = self._most(weights.sum())
         if start is None:
             first = (random_bits(key, ()) % jnp.uint32(n)).astype(int)
-            seeds = _seeds(
-                z, weights, self._scale(number, columns), (first + jnp.arange(self.k)) % n
-            )
-        clusters = self._cluster(key, z, weights, seeds, self._most(weights.sum()), number, columns)
+            rows, scale = (first + jnp.arange(self.k)) % n, self._scale(number, columns)
+            seeds = clustering.seeds(z / scale[:, None], weights, rows, used) * scale
+        clusters = self._cluster(key, z, weights, seeds, used, number, columns)
         return self._member(clusters, number, columns)
 
     def update_member(
@@ -80,7 +80,8 @@ class Ensemble(Record):
     ) -> Member:
         """Cluster new rows on their own, and merge those clusters with the old ones."""
         z, scale = _own(z, columns).T, self._scale(number, columns)
-        seeds = _seeds(z, weights, scale, jnp.arange(self.k) % len(weights))
+        rows = jnp.arange(self.k) % len(weights)
+        seeds = clustering.seeds(z / scale[:, None], weights, rows, self.k) * scale
         new = self._cluster(key, z, weights, seeds, self.k, number, columns)
         both = jax.tree.map(lambda *each: jnp.concatenate(each), old, new)
         most = jnp.maximum(self._most(both.counts.sum()), (old.counts > 0).sum())
@@ -170,12 +171,6 @@ def penalties(gaussians: Gaussians, covariances: Array, widths: Array, support: 
     return jnp.where(
         gaussians.counts < jnp.minimum(LEAST_ROWS, gaussians.counts.max()), jnp.inf, costs
     )
-
-
-def _seeds(z: Array, weights: Array, scale: Array, rows: Array) -> Array:
-    """A centroid on the farthest row keeps it from stretching a cluster of ordinary ones."""
-    farthest = (weights * jnp.nansum(jnp.square(z.T / scale), 1)).argmax()
-    return jnp.nan_to_num(z.T[rows.at[0].set(farthest)])
 
 
 def _own(tree: Tree, columns: Array | None) -> Tree:
