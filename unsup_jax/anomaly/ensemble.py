@@ -135,7 +135,10 @@ class Ensemble(Record):
 
     def _member(self, clusters: Clusters, number: Array, columns: Array | None) -> Member:
         scale, spreads = self._scale(number, columns), _own(self.spreads, columns)
-        floor = FLOOR * scale**2 + 1e-5 * clusters.means**2  # the second, for `polynomials`
+        # The scale of a column with modes far apart says little about the detail within one.
+        within = matmul(clusters.counts / clusters.counts.sum(), diagonals(clusters.covariances))
+        floor = FLOOR * jnp.minimum(scale**2, 4 * within + scale**2 / 100)
+        floor += 1e-5 * clusters.means**2  # which `polynomials` needs
         covariances = gs.shrunk(clusters, self.shrinkage, spreads.steps, floor)
         gaussians = Gaussians.from_covariances(clusters.counts, clusters.means, covariances)
         widths = jnp.sqrt(diagonals(covariances)) / spreads.narrow
