@@ -1,9 +1,11 @@
 """Tuned options for known environments."""
 
+from contextlib import suppress
 from typing import Any, get_args
 
 from unsup_jax.core import checks
 from unsup_jax.dqn.config import Config, Method
+from unsup_jax.dqn.state import Task
 from unsup_jax.dqn.tasks import open_task
 from unsup_jax.envs.registry import GYMNASIUM, make
 
@@ -70,18 +72,15 @@ _IMAGE_PRESETS = {
         evaluation_episodes=32,
     ),
 }
-_VECTOR_PRESETS = {
-    "pqn": _PQN.replace(
-        steps=500_000,
-        num_envs=32,
-        round_steps=1024,
-        steps_per_update=32,
-        hidden=(64, 64),
-        epsilon_fraction=0.2,
-        evaluations=20,
-    ),
-    "dqn": Config(),
-}
+_PQN_FOR_VECTORS = _PQN.replace(
+    steps=500_000,
+    num_envs=32,
+    round_steps=1024,
+    steps_per_update=32,
+    hidden=(64, 64),
+    epsilon_fraction=0.2,
+    evaluations=20,
+)
 
 
 def preset(env: Any, method: Method | None = None) -> Config:
@@ -96,20 +95,20 @@ def preset(env: Any, method: Method | None = None) -> Config:
     """
     if method is not None:
         checks.require_choice(method, "method", get_args(Method))
-    if isinstance(env, str):
-        if method != "pqn" and (tuned := _PRESETS.get(env.removeprefix(GYMNASIUM))):
-            return tuned
-        try:
+    if not isinstance(env, str):
+        return preset_for(open_task(env, None)[2], method)
+    task = Task(env.removeprefix(GYMNASIUM), (), 0)
+    if task.name not in _PRESETS:
+        with suppress(ValueError):  # the id of nothing, or of nothing with discrete actions
             task = open_task(*make(env))[2]
-        except (ValueError, OSError):  # the id of something else, or of no task for DQN
-            return _VECTOR_PRESETS[method or "dqn"]
-    else:
-        task = open_task(env, None)[2]
+    return preset_for(task, method)
+
+
+def preset_for(task: Task, method: Method | None = None) -> Config:
     shape = task.observation_shape
     if len(shape) == 3 and shape[0] * shape[1] <= SMALL_IMAGE:
         return _IMAGE_PRESETS[method or "pqn"]
-    tuned = _PRESETS.get(task.name) if method != "pqn" else None
-    return tuned or _VECTOR_PRESETS[method or "dqn"]
+    return _PQN_FOR_VECTORS if method == "pqn" else _PRESETS.get(task.name, Config())
 
 
 def textbook() -> Config:

@@ -20,7 +20,7 @@ from unsup_jax.dqn.evaluation import Evaluated
 from unsup_jax.dqn.hosting import HostedQLearning
 from unsup_jax.dqn.modules import build_network
 from unsup_jax.dqn.offline import OfflineQLearning
-from unsup_jax.dqn.presets import preset
+from unsup_jax.dqn.presets import preset_for
 from unsup_jax.dqn.state import Setup, Task
 from unsup_jax.envs.hosted import Hosted
 
@@ -116,7 +116,7 @@ def fit(
     if num_actions is None and isinstance(start, Agent):
         num_actions = start.num_actions
     recorded, task = recordings.as_steps(transitions, num_actions)
-    config = _chosen(config, start, Config)
+    config = _chosen(config, start, Config())
     if config.method != "dqn":
         raise ValueError(f'recorded transitions need method="dqn", not {config.method!r}')
     setup = _setup(config.replace(n_step=1, every_action=False), task, start)
@@ -128,7 +128,7 @@ def _in_environment(
     env: Any, params: Any, config: Config | None, start: Agent | None
 ) -> tuple[Evaluated, Any]:
     world, params, task = tasks.open_task(env, params)
-    config = _chosen(config, start, lambda: preset(env))
+    config = _chosen(config, start, preset_for(task))
     if isinstance(world, Hosted):
         if config.every_action:
             raise ValueError("every_action needs a gymnax environment, whose state can be copied")
@@ -144,10 +144,10 @@ def _in_environment(
     return Evaluated(QLearning(setup, world), "compiled"), params
 
 
-def _chosen(config: Config | None, start: Agent | None, default: Callable[[], Config]) -> Config:
+def _chosen(config: Config | None, start: Agent | None, default: Config) -> Config:
     if start is not None and not isinstance(start, Agent):
         raise ValueError(f"start must be an Agent, but is a {type(start).__name__}")
-    return config or (start.config if start else default())
+    return config or (start.config if start else default)
 
 
 def _setup(config: Config, task: Task, start: Agent | None) -> Setup:
