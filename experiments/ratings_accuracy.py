@@ -27,15 +27,6 @@ def ndcg(model: Model, test: uj.Ratings, **options: Any) -> float:
     return uj.ranking.evaluate(recommend(model, users, 10, **options), test, users).ndcg
 
 
-def popularity_ndcg(train: uj.Ratings, test: uj.Ratings) -> float:
-    users = np.arange(train.shape[0])
-    counts = np.bincount(train.items, minlength=train.shape[1]).astype(np.float32)
-    lists = uj.ranking.top_n(
-        np.ones((len(users), 1)), counts[:, None], 10, seen=train.seen, users=users
-    )
-    return uj.ranking.evaluate(lists, test).ndcg
-
-
 def swept(
     train: uj.Ratings, feedback: str, metric: Callable, direction: str, ranks: list[int]
 ) -> tuple[str, Model]:
@@ -66,7 +57,6 @@ def report(path: Path) -> None:
     def row(name: str, error: float | None, gain: float) -> None:
         print(f"  {name:42}{'' if error is None else f'{error:.4f}':>8}{gain:9.4f}", flush=True)
 
-    row("popularity", None, popularity_ndcg(train, test))
     models = {method: fit(KEY, train, method=method) for method in ("bayes", "als", "gradient")}
     name, model = swept(train, "explicit", rmse, "min", [16, 32])
     for method, fitted in (models | {f"als, {name}": model}).items():
@@ -74,9 +64,11 @@ def report(path: Path) -> None:
     row("bayes, listed by predicted rating", None, ndcg(models["bayes"], test, by="prediction"))
 
     clicks = train.replace(values=np.ones_like(train.values))
-    row("implicit", None, ndcg(fit(KEY, clicks, feedback="implicit"), test))
+    for method in ("popularity", "neighbours", "ease", "bpr", "als", "blend"):
+        model = fit(KEY, clicks, feedback="implicit", method=method)
+        row(f"implicit {method}", None, ndcg(model, test))
     name, model = swept(clicks, "implicit", ndcg, "max", [64, 128])
-    row(f"implicit, {name}", None, ndcg(model, test))
+    row(f"implicit als, {name}", None, ndcg(model, test))
 
     low, high = interval(models["bayes"], test.users, test.items)
     print(f"  90% intervals cover {np.mean((low <= test.values) & (test.values <= high)):.1%}")

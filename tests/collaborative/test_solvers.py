@@ -129,7 +129,7 @@ def test_the_row_solver_draws_from_the_exact_posterior():
         0, np.arange(count), np.arange(count), columns, Observations(targets, 0 * targets + 2)
     )
     problem = rows.Regressions(
-        rows.diagonalise(x, np.arange(1.0, 6), precision),
+        rows.diagonalise(x, np.array([0, 1, 2, 2, 4]), precision),
         np.zeros((count, 3)),
         3,
         3,

@@ -1,4 +1,4 @@
-"""Collaborative filtering: one model, fitted by Gibbs sampling, ALS or gradient descent."""
+"""Collaborative filtering: factorisation, item graphs, and a blend that tunes itself."""
 
 from unsup_jax.collaborative.factors import Factors, cost, score
 from unsup_jax.collaborative.fitting import algorithm, fit

@@ -31,7 +31,7 @@ _SOLVER_STEPS = 2  # Each step goes on from the last, so rows need not be solved
 
 
 class State(Record, saved_as="collaborative.als.State"):
-    """In standard units, and with the bias last unless feedback is implicit."""
+    """In standard units, with the bias last. Implicit feedback has none, and scales the users."""
 
     users: Array
     items: Array
@@ -40,7 +40,8 @@ class State(Record, saved_as="collaborative.als.State"):
 
 
 def init(key: Array, task: Task) -> State:
-    return State(*starting_vectors(key, task), find_interest(key, task))
+    users, items = starting_vectors(key, task)
+    return State(users * task.statistics.user_scale[:, None], items, find_interest(key, task))
 
 
 def step(key: Array, state: State, task: Task) -> tuple[State, Info]:
@@ -53,9 +54,8 @@ def step(key: Array, state: State, task: Task) -> tuple[State, Info]:
 
 
 def result(state: State, task: Task) -> Model:
-    factors = Factors(state.users, state.items)
-    if task.settings.feedback != "implicit":
-        factors = _with_biases(factors)
+    scale, biased = task.statistics.user_scale, task.settings.feedback != "implicit"
+    factors = _as_factors(state.users, state.items, scale, biased=biased)
     return as_model(task, factors, state.loss, state.interest)
 
 
@@ -99,8 +99,9 @@ def _cost(
 
 
 @stage
-def _with_biases(factors: Factors) -> Factors:
-    users, items = factors.users, factors.items
+def _as_factors(users: Array, items: Array, user_scale: Array, *, biased: bool) -> Factors:
+    if not biased:
+        return Factors(users / user_scale[:, None], items)
     return Factors(users[:, :-1], items[:, :-1], users[:, -1], items[:, -1])
 
 

@@ -47,6 +47,7 @@ class Block(Record):
 
     design: Design
     prior: Prior
+    precision: Array  # the inverse of its covariance
     vectors: Array  # (rows, rank + 1), in standard units and with the bias last
     outlying: Array  # (rows,): the part of that bias which the prior does not explain
 
@@ -116,7 +117,7 @@ def _update(
     """Draw a block's prior, then its vectors, then their outlying offsets. Also each row's loss."""
     settings = task.settings
     regularization = None if settings.regularization is None else task.statistics.regularization
-    prior, basis, iterations, offsets, centres = _pose(
+    prior, precision, basis, iterations, offsets, centres = _pose(
         block, others, typical, noise_precision, regularization, noise
     )
     most: int | None = _MOST_ITERATIONS
@@ -126,8 +127,8 @@ def _update(
         basis, block.vectors, iterations, most, settings.feedback, offsets, centres
     )
     found = side.map(solve_tile, problem.replace(**draw))
-    vectors, outlying = _sample_biases(found, prior, centres, block.outlying, noise)
-    return Block(block.design, prior, vectors, outlying), found.losses
+    vectors, outlying = _sample_biases(found, precision, centres, block.outlying, noise)
+    return Block(block.design, prior, precision, vectors, outlying), found.losses
 
 
 @stage
@@ -138,20 +139,20 @@ def _pose(
     noise_precision: Array,
     regularization: Array | None,
     noise: Array,
-) -> tuple[Prior, Basis, Array, Array, Array]:
+) -> tuple[Prior, Array, Basis, Array, Array, Array]:
     size = block.vectors.shape[1]
     is_bias = jnp.arange(size) == size - 1
     outlying = block.outlying[:, None] * is_bias
     noise = noise[4 * len(outlying) :].reshape(-1, size)
-    prior = block.design.sample(block.prior, block.vectors - outlying, noise)
+    prior = block.design.sample(block.prior, block.precision, block.vectors - outlying, noise)
     if regularization is not None:  # A given λ holds the vectors' covariance fixed.
         variance = 1 / (jnp.maximum(regularization, LEAST_REGULARIZATION) * noise_precision)
         variances = jnp.where(is_bias, prior.covariance[-1, -1], variance)
         prior = prior.replace(covariance=jnp.diag(variances))
     table, offsets = as_regressors(others)
-    basis = diagonalise(table, typical, inverse(prior.covariance))
+    basis = diagonalise(table, typical, precision := inverse(prior.covariance))
     centres = block.design.features @ prior.coefficients + outlying
-    return prior, basis, _iterations(basis, noise_precision), offsets, centres
+    return prior, precision, basis, _iterations(basis, noise_precision), offsets, centres
 
 
 def _iterations(basis: Basis, noise_precision: Array) -> Array:
@@ -167,11 +168,11 @@ def _iterations(basis: Basis, noise_precision: Array) -> Array:
 
 @stage
 def _sample_biases(
-    found: Solutions, prior: Prior, centres: Array, outlying: Array, noise: Array
+    found: Solutions, precision: Array, centres: Array, outlying: Array, noise: Array
 ) -> tuple[Array, Array]:
     """Draw each row's outlying offset with its bias summed out, and then that bias."""
     assert found.residuals is not None and found.weights is not None
-    precision, biases = inverse(prior.covariance)[-1], found.vectors[:, -1]
+    precision, biases = precision[-1], found.vectors[:, -1]
     noise = noise[: 4 * len(biases)].reshape(4, -1)
     # How far the bias is from what the prior expects of it, given the rest of the vector.
     excess = (found.vectors @ precision - centres @ precision) / precision[-1] + outlying
@@ -213,7 +214,7 @@ def _start(
     audiences /= jnp.sqrt(jnp.maximum(counts[1], 1))[:, None]
     designs = map(Design.of, counts, (interest.users, audiences), features)
     users, items = (
-        Block(design, design.start(size), start, jnp.zeros_like(design.rated))
+        Block(design, design.start(size), jnp.eye(size), start, jnp.zeros_like(design.rated))
         for design, start in zip(designs, vectors, strict=True)
     )
     trust = jnp.ones_like(counts[0])

@@ -9,7 +9,6 @@ from jax.tree_util import Partial
 from unsup_jax.collaborative.algebra import sum_by, take
 from unsup_jax.collaborative.factors import Factors, Loss, cost
 from unsup_jax.collaborative.model import Interest, Model, Scale
-from unsup_jax.collaborative.stages import stage
 from unsup_jax.collaborative.task import (
     BIAS_REGULARIZATION,
     Settings,
@@ -52,8 +51,7 @@ def step(key: Array, state: State, task: Task) -> tuple[State, Info]:
 def result(state: State, task: Task) -> Model:
     statistics = task.statistics
     regularization = _regularization(task.settings, statistics, state.slope)
-    # These factors are the users' own, with no weights to undo.
-    statistics = statistics.replace(regularization=regularization, user_scale=_ones(statistics))
+    statistics = statistics.replace(regularization=regularization)
     factors = Factors(**state.params, **state.fixed)
     return as_model(task.replace(statistics=statistics), factors, state.loss, state.interest)
 
@@ -98,7 +96,7 @@ def _start(
     users: Array, items: Array, settings: Settings, ratings: Ratings, statistics: Statistics
 ) -> tuple[dict[str, Array], dict[str, Array], optax.OptState, Array]:
     rank, slope = settings.rank, jnp.ones_like(statistics.regularization)
-    params = {"users": users[:, :rank] / statistics.user_scale[:, None], "items": items[:, :rank]}
+    params = {"users": users[:, :rank], "items": items[:, :rank]}
     ratings, fixed = _standardised(ratings, statistics.scale), {}
     loss = settings.loss and Partial(_standard_loss, settings.loss, statistics.scale)
     if loss and settings.feedback == "explicit":
@@ -153,8 +151,3 @@ def _standardised(ratings: Ratings, scale: Scale) -> Ratings:
 def _regularization(settings: Settings, statistics: Statistics, slope: Array) -> Array:
     """The default λ is set against the pull of noise, which is in proportion to the slope."""
     return statistics.regularization * (slope if settings.regularization is None else 1)
-
-
-@stage
-def _ones(statistics: Statistics) -> Array:
-    return jnp.ones_like(statistics.user_scale)

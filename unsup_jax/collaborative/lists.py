@@ -18,7 +18,8 @@ def by_prediction(users: Array, catalogue: tuple[Model, Array]) -> Array:
     """ŷ. The model comes with what stands in for a user who is out of range: 0 or NaN."""
     model, missing = catalogue
     offsets = bias_of(model.factors.user_bias, users, missing) + model.factors.mean
-    return _tastes(model, users, missing) + offsets[:, None]
+    scores = _tastes(model, users, missing) + offsets[:, None]
+    return scores if model.graph is None else scores + model.graph.scores(users)
 
 
 def by_appeal(users: Array, catalogue: tuple[Model, Array]) -> Array:
@@ -54,6 +55,8 @@ def pair_score(factors: Factors, user: Array, item: Array) -> Array:
 def audience_vectors(model: Model) -> tuple[Array, Array]:
     """Queries and vectors whose product is a cosine, lowered for items with few ratings."""
     parts = [model.factors.items]
+    if model.projection is not None:
+        parts = jnp.split(model.factors.items, [model.projection.als_rank], axis=1)
     if model.interest is not None:
         parts.append(model.interest.items * jnp.sqrt(model.interest.signal))
     units = _unit(jnp.hstack([_unit(part) for part in parts]))

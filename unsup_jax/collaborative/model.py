@@ -6,10 +6,11 @@ from jax import Array
 
 from unsup_jax.collaborative.factors import Factors
 from unsup_jax.collaborative.feedback import Feedback
+from unsup_jax.collaborative.graph import Graph
 from unsup_jax.core.record import Record, static
 from unsup_jax.ratings.ranking import Seen
 
-Method = Literal["bayes", "als", "gradient"]
+Method = Literal["bayes", "als", "gradient", "blend", "bpr", "ease", "neighbours", "popularity"]
 
 
 class Scale(Record, saved_as="collaborative.Scale"):
@@ -55,6 +56,14 @@ class Interest(Record, saved_as="collaborative.Interest"):
     liking: Array | float = 0.5  # log-appeal for each standard deviation of predicted rating
 
 
+class Projection(Record, saved_as="collaborative.Projection"):
+    """How a blend gets a new user's vector: by ALS, and then as a sum over the picked items'."""
+
+    als_weight: Array
+    item_scale: Array  # (items,): the weights of that sum
+    als_rank: int = static()
+
+
 class Model(Record, saved_as="collaborative.Model"):
     """A fitted factorisation."""
 
@@ -71,6 +80,9 @@ class Model(Record, saved_as="collaborative.Model"):
     failed: Array  # whether the fit diverged, or under jit was given values that it cannot fit
     method: Method = static()
     feedback: Feedback = static()
+    graph: Graph | None = None  # adds to the scores of "neighbours", "ease" and "blend"
+    projection: Projection | None = None  # only for "blend"
+    chosen: dict[str, Array] | None = None  # for "blend", its weights and settings
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from unsup_jax.collaborative import als
+from unsup_jax.collaborative import als, bpr
 from unsup_jax.collaborative.algebra import beside, cholesky, inverse, look_up, solve
 from unsup_jax.collaborative.factors import bias_of
 from unsup_jax.collaborative.feedback import Observations, observe, quadratic_bound
@@ -19,6 +19,7 @@ from unsup_jax.collaborative.priors import outlying_offset, pattern_features
 from unsup_jax.collaborative.rows import as_regressors
 from unsup_jax.collaborative.stages import stage
 from unsup_jax.core.record import Record
+from unsup_jax.ratings.seen import Seen
 
 _BINARY_ROUNDS = 20
 
@@ -35,12 +36,36 @@ class History(Record):
 
 
 @stage
+def by_picks(model: Model, history: History) -> Changes:
+    """For implicit feedback."""
+    items, projection = model.factors.items, model.projection
+    x, is_picked = look_up(items, history.items), jnp.sign(history.values)
+
+    def by_als(rank: int) -> Array:
+        precision = als.precision(items[:, :rank], model.regularization, "implicit")
+        return _solve(model, _observe(model, history), x[:, :rank], precision)
+
+    if model.method == "bpr":
+        items = beside(items, model.factors.item_bias)
+        w = bpr.fit_user(items, look_up(items, history.items), is_picked, model.regularization)
+    elif projection is not None and model.graph is not None:
+        rank, damping = projection.als_rank, jnp.maximum(is_picked.sum(), 1) ** -model.graph.damping
+        w = damping * is_picked * look_up(projection.item_scale, history.items) @ x[:, rank:]
+        w = jnp.concat([projection.als_weight * by_als(rank), w]) if rank else w
+    else:
+        w = by_als(model.rank)
+    changes = {"factors": {"users": w[None]}}
+    if model.graph is None:
+        return changes
+    picks = history.items[jnp.argsort(-is_picked)]
+    ends = jnp.array([0, is_picked.sum()], jnp.int32)
+    return changes | {"graph": {"picks": Seen(ends, picks)}}  # type: ignore[dict-item]
+
+
+@stage
 def by_regression(model: Model, history: History) -> Changes:
     scale, factors, feedback = model.scale, model.factors, model.feedback
     x, observed = look_up(factors.items, history.items), _observe(model, history)
-    if feedback == "implicit":
-        precision = als.precision(factors.items, model.regularization, feedback)
-        return {"factors": {"users": _solve(model, observed, x, precision)[None]}}
     root = jnp.sqrt(scale.unit)
     table, offsets = beside(x / root, 1), bias_of(factors.item_bias, history.items) / scale.unit
     precision = als.precision(table, model.regularization / scale.unit, feedback)

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from unsup_jax import parallel
-from unsup_jax.collaborative import shares
+from unsup_jax.collaborative import bpr, shares
 from unsup_jax.collaborative.draws import burn_in
 from unsup_jax.collaborative.factors import Factors, as_factors, require_pairwise, require_shapes
 from unsup_jax.collaborative.feedback import CONFIDENCE, Feedback, allowed
@@ -21,7 +21,7 @@ from unsup_jax.core.precision import in_default_float
 from unsup_jax.ratings.matrix import Ratings, as_ratings
 from unsup_jax.ratings.outliers import winsorised
 
-STEPS = {"bayes": 150, "als": 10, "gradient": 200}
+STEPS = {"bayes": 150, "als": 10, "gradient": 200, "bpr": 30}
 _MOST_DRAWS, _FEWEST_DRAWS, _BYTES_FOR_DRAWS = 60, 10, 2**29
 _METHODS_OF = {
     "user_features": ["bayes"],
@@ -30,15 +30,24 @@ _METHODS_OF = {
     "baseline": ["gradient"],
     "optimizer": ["gradient"],
     "loss": ["gradient"],
-    "sharded": ["bayes", "als"],
+    "sharded": ["bayes", "als", "blend"],
+    "neighbours": ["neighbours"],
+    "rank": [*STEPS],
+    "steps": [*STEPS],
+    "start": [*STEPS],
+    "regularization": [*STEPS, "ease", "neighbours"],
+    "learning_rate": [*STEPS],
+    "solver_steps": ["bayes", "als", "gradient"],
+    "confidence": ["bayes", "als", "gradient"],
 }
+_OPTIONS_OF_ALS = ("rank", "steps", "regularization", "confidence", "solver_steps", "start")
 
 
-def as_settings(**given: Any) -> Settings:
+def as_settings(*, may_search: bool = True, **given: Any) -> Settings:
     """The options of `fit`, of which those that were not given are None."""
     feedback, start = given["feedback"], given["start"]
     checks.require_choice(feedback, "feedback", get_args(Feedback))
-    method = _method(given)
+    method = _method(given, may_search)
     for name, methods in _METHODS_OF.items():
         if given[name] is not None and given[name] is not False and method not in methods:
             raise ValueError(
@@ -61,8 +70,11 @@ def as_settings(**given: Any) -> Settings:
     if factors is not None and rank not in (None, found := factors.users.shape[1]):
         raise ValueError(f"rank is {rank}, but start has rank {found}")
     confidence = _amount(given["confidence"], "confidence")
+    regularization = _amount(given["regularization"], "regularization")
+    if method == "bpr" and regularization is None:
+        regularization = bpr.REGULARIZATION
     return Settings(
-        regularization=_amount(given["regularization"], "regularization"),
+        regularization=regularization,
         confidence=CONFIDENCE if confidence is None else confidence,
         learning_rate=_amount(given["learning_rate"], "learning_rate"),
         solver_steps=solver_steps,
@@ -75,6 +87,7 @@ def as_settings(**given: Any) -> Settings:
         rank=rank if factors is None else factors.users.shape[1],
         draws=(draws, steps and steps - burn_in(steps)) if method == "bayes" else 0,
         most_solver_steps=most,
+        neighbours=_count(given["neighbours"], "neighbours"),
         baseline=baseline,
         optimizer=given["optimizer"],
         sharded=bool(given["sharded"]),
@@ -118,14 +131,23 @@ def require_allowed(values: Any, feedback: Feedback) -> None:
         raise ValueError(f"{feedback} feedback takes {rule}, but a value is {others[0]:g}")
 
 
-def _method(given: dict[str, Any]) -> Method:
+def _method(given: dict[str, Any], may_search: bool) -> Method:
     method, feedback = given["method"], given["feedback"]
-    if method is None and isinstance(given["start"], Model):
+    is_free = not (parallel.is_traced() or (given["sharded"] and jax.process_count() > 1))
+    if method is None and isinstance(given["start"], Model) and given["start"].method in STEPS:
         method = given["start"].method
-    method = method or ("als" if feedback == "implicit" else "bayes")
-    checks.require_choice(method, "method", get_args(Method))
+    if method is None and feedback == "implicit":
+        is_tuned = any(given[name] is not None for name in _OPTIONS_OF_ALS)
+        method = "blend" if may_search and is_free and not is_tuned else "als"
+    checks.require_choice(method := method or "bayes", "method", get_args(Method))
     if (method, feedback) == ("bayes", "implicit"):
         raise ValueError('implicit feedback has no noise model to sample: use method="als"')
+    if feedback != "implicit" and method not in ("bayes", "als", "gradient"):
+        raise ValueError(f'method {method} ranks items by who picked them: use feedback="implicit"')
+    if method == "blend" and not is_free:
+        raise ValueError(
+            'the blend is tuned in one process, outside jit and vmap: use method="als"'
+        )
     return method
 
 
@@ -137,6 +159,8 @@ def _start(start: Any, method: Method, feedback: Feedback) -> tuple[Factors, Arr
         factors = as_factors(start)
         require_shapes(factors, len(factors.users), len(factors.items))
         return in_default_float(factors), None
+    if start.method not in STEPS:
+        raise ValueError(f"start must be a model of {', '.join(STEPS)}, not of {start.method}")
     if start.feedback != feedback:
         raise ValueError(f"start was fitted to {start.feedback} feedback, but this is {feedback}")
     if method == "bayes" and start.draws is not None:
@@ -178,7 +202,7 @@ def _require_values(ratings: Ratings, feedback: Feedback) -> None:
 
 def _default_rank(ratings: Ratings, settings: Settings) -> int:
     if settings.feedback == "implicit":
-        return 128
+        return {"als": 128, "gradient": 128, "blend": 128, "bpr": 64}.get(settings.method, 1)
     return 16 if len(ratings) < 300_000 else 32
 
 

@@ -23,6 +23,8 @@ def prediction(model: Model, users: Array, items: Array, fallback: bool) -> Arra
     w, x = user_vectors(model, users, missing), look_up(factors.items, items, missing)
     scores = _dot(w, x) + factors.mean + bias_of(factors.user_bias, users, missing)
     scores += bias_of(factors.item_bias, items, missing)
+    if model.graph is not None:
+        scores += model.graph.pair_scores(users, items)
     if model.feedback == "explicit":
         return scores.clip(model.scale.low, model.scale.high)
     return jax.nn.sigmoid(scores) if model.feedback == "binary" else scores

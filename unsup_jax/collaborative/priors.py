@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from unsup_jax.collaborative.algebra import cholesky, eigh, inverse, solve, solve_lower
+from unsup_jax.collaborative.algebra import cholesky, eigh, solve, solve_lower
 from unsup_jax.collaborative.model import Prior
 from unsup_jax.core.record import Record
 
@@ -59,15 +59,16 @@ class Design(Record):
         dtype = self.energy.dtype
         return Prior(jnp.ones((len(self.energy), size), dtype), jnp.eye(size, dtype=dtype))
 
-    def sample(self, last: Prior, vectors: Array, noise: Array) -> Prior:
+    def sample(self, last: Prior, precision: Array, vectors: Array, noise: Array) -> Prior:
         """Draw the prior given the rows' vectors and normal `noise` (features + size + 1, size).
 
         It is a conjugate regression: the covariance is inverse Wishart, and the coefficients are
-        normal with that covariance over a shrinkage, which is drawn first.
+        normal with that covariance over a shrinkage, which is drawn first. `precision` is the
+        inverse of the last covariance.
         """
         count, size = last.coefficients.shape
         slopes = last.coefficients[1:]
-        steepness = (slopes @ inverse(last.covariance) * slopes).sum()
+        steepness = (slopes @ precision * slopes).sum()
         shrinkage = gamma(1 + slopes.size / 2, (0.1 + steepness) / 2, noise[-1, 0])
         certainty = (self.energy + jnp.where(jnp.arange(count) > 0, shrinkage, 1))[:, None]
 

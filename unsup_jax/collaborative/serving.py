@@ -142,12 +142,15 @@ def similar(model: Model, items: ArrayLike, n: int = 10, *, by: Likeness = "audi
         items: (...) indices.
         n: the length of a list.
         by: "audience" is a cosine over who rates two items and how, lowered for items with few
-            ratings. "distance" is the textbook's order: its scores are −|x − x′|².
+            ratings. "distance" is the textbook's order: its scores are −|x − x′|². "neighbours"
+            and "ease" go by the item's links, and "popularity" gives the most popular items.
 
     Returns:
         `.items` and `.scores` (..., n), best first.
     """
     checks.require_choice(by, "by", get_args(Likeness))
+    if model.method in ("popularity", "neighbours", "ease"):
+        return _linked(model, items, n, by)
     return ranking.neighbours(*_LIKENESS[by](model.replace(draws=None)), items, n)
 
 
@@ -170,7 +173,9 @@ def fold_in(model: Model, items: ArrayLike, values: ArrayLike | None = None) -> 
     if not isinstance(values, jax.core.Tracer):
         require_allowed(values, model.feedback)
     history = _padded(seen.items, values)
-    if model.draws is None:
+    if implicit:
+        changes = newcomers.by_picks(model, history)
+    elif model.draws is None:
         changes = newcomers.by_regression(model, history)
     else:
         shape = model.rank + 4 + len(history.items), len(model.draws.users)
@@ -181,6 +186,17 @@ def fold_in(model: Model, items: ArrayLike, values: ArrayLike | None = None) -> 
 
 
 _LIKENESS = {"audience": stage(lists.audience_vectors), "distance": stage(lists.distance_vectors)}
+
+
+def _linked(model: Model, items: ArrayLike, n: int, by: Likeness) -> TopN:
+    """The lists of users who have each picked one item."""
+    if by == "distance":
+        raise ValueError(f"a model of {model.method} has no vectors to measure a distance between")
+    numbers = np.arange(model.shape[1] + 1, dtype=np.int32)
+    itself, factors = Seen(numbers, numbers[:-1]), model.factors.replace(users=model.factors.items)
+    graph = model.graph and model.graph.replace(picks=itself)
+    items = checks.as_indices(items, "items", model.shape[1])
+    return recommend(model.replace(factors=factors, graph=graph, seen=itself), items, n)
 
 
 def _own_scorer(scorer: Any, seen: Ratings | Seen | None) -> tuple[tuple[int, int], Any]:

@@ -41,6 +41,7 @@ class Settings(Record):
     rank: Any = static()
     draws: Any = static()
     most_solver_steps: int | None = static()
+    neighbours: int | None = static()
     baseline: Baseline = static()
     optimizer: Any = static()
     sharded: bool = static()
@@ -64,7 +65,7 @@ class Task(Record):
     settings: Settings
     ratings: Ratings
     statistics: Statistics
-    by_user: Side
+    by_user: Side  # None where the method needs no tiles
     by_item: Side
 
 
@@ -76,6 +77,8 @@ def prepare(ratings: Ratings, settings: Settings) -> Task:
     options = scale, user_scale, sums["counts"][0], settings.confidence
     sums |= shares.add_up(_second_sums, pairs, *options, feedback=feedback)
     statistics = _statistics(sums, scale, user_scale, settings.regularization, feedback=feedback)
+    if settings.method not in ("bayes", "als", "gradient"):
+        return Task(settings, pairs, statistics, None, None)  # type: ignore[arg-type]
     observed = _observe(pairs, statistics.scale, user_scale, settings.confidence, feedback=feedback)
     spread = {"sharded": settings.sharded, "over_processes": isinstance(ratings, shares.Share)}
     by_user = Side.of(ratings.by_user, users, ratings.items, observed, **spread)
@@ -242,7 +245,6 @@ def _starts(
     users, items = jnp.split(noise, [len(counts[0])])
     if start is not None:
         given = [start.users / jnp.sqrt(scale.unit), start.items / jnp.sqrt(scale.unit)]
-        given[0] *= statistics.user_scale[: len(start.users), None]
         if biased:
             biases = start.user_bias, start.item_bias + start.mean - scale.mean
             given = [beside(v, bias / scale.unit) for v, bias in zip(given, biases, strict=True)]
@@ -258,7 +260,7 @@ def _in_own_units(
 ) -> dict[str, Any]:
     unit = statistics.scale.unit
     factors = Factors(
-        standard.users * (jnp.sqrt(unit) / statistics.user_scale[:, None]),
+        standard.users * jnp.sqrt(unit),
         standard.items * jnp.sqrt(unit),
         standard.user_bias * unit,
         standard.item_bias * unit,
