@@ -161,7 +161,7 @@ def _room(steps: int, traced: bool) -> int:
 
 def _placed(leaf: Any) -> Any:
     """A large array goes to the device once, and not with every call."""
-    return jax.device_put(leaf) if isinstance(leaf, np.ndarray) and leaf.size > 4096 else leaf
+    return jax.device_put(leaf) if isinstance(leaf, np.ndarray) and leaf.size > 2**16 else leaf
 
 
 def _finish(job: Job, trial: Trial, log: Log, losses: Any, team: Team) -> Run:

@@ -104,7 +104,8 @@ def advance_on_host(job: Job, trial: Trial, count: int) -> tuple[Trial, Log]:
     """`advance` for a step that is called from Python."""
     infos = []
     while len(infos) < count and not (trial.stepped and job.until and job.until(trial.info)):
-        state, info = job.algorithm.step(step_key(trial.key, trial.steps), trial.state, job.data)
+        key = None if trial.key is None else step_key(trial.key, trial.steps)
+        state, info = job.algorithm.step(key, trial.state, job.data)
         infos.append(jax.tree.map(np.asarray, _checked(info)))
         trial = Trial(trial.key, state, np.int32(trial.steps) + 1, infos[-1], np.True_, None)
     loss, kept = np.asarray(_loss(job, trial)), infos[: job.room]

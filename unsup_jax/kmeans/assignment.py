@@ -10,7 +10,7 @@ from unsup_jax.kmeans.pruning import reassign
 from unsup_jax.kmeans.screen import Bounds, Screen
 from unsup_jax.kmeans.sparse import SparsePoints
 from unsup_jax.kmeans.tiles import skips_rows
-from unsup_jax.kmeans.totals import Totals, retotal
+from unsup_jax.kmeans.totals import Totals
 
 LARGE_TABLE = 2**20  # numbers; a smaller one is in cache, and is quicker to add up afresh
 
@@ -35,10 +35,11 @@ class Assignment(Record):
 
     @classmethod
     def unknown(cls, points: Points | SparsePoints, centroids: Array) -> "Assignment":
-        labels, spread = jnp.zeros(len(points.norms), jnp.int32), points.weigh(points.norms).sum()
+        labels = jnp.full(len(points.norms), -1, jnp.int32)
+        spread = points.weigh(points.norms).sum()
         if not (isinstance(points, Points) and skips_rows()):
             return cls(labels, spread, None, None, None)
-        totals = Totals.unknown(centroids) if points.x.size >= LARGE_TABLE else None
+        totals = Totals.of_nothing(centroids) if points.x.size >= LARGE_TABLE else None
         return cls(
             labels, spread, jnp.ones_like(points.norms), jnp.zeros_like(points.norms), totals
         )
@@ -57,16 +58,17 @@ def visit(
         found = last.replace(labels=points.nearest(screen))
     else:
         drifts = jnp.sqrt(squared_norm(centroids - before))
-        bounds = reassign(points, screen, Bounds(last.labels, last.upper, last.lower), drifts)
-        found = last.replace(labels=bounds.labels, upper=bounds.upper, lower=bounds.lower)
+        bounds = Bounds(last.labels, last.upper, last.lower)
+        bounds, totals = reassign(points, screen, bounds, last.totals, drifts)
+        totals = totals and totals.checked(points, bounds.labels)
+        found = Assignment(bounds.labels, last.spread, bounds.upper, bounds.lower, totals)
 
     moves = (found.labels != last.labels).sum(dtype=jnp.int32)
-    if last.totals is None or not isinstance(points, Points):
+    if found.totals is None:
         sums = points.sums(found.labels, slots)
         masses = add_by_cluster(points.weigh(jnp.ones_like(points.norms)), found.labels, slots)
     else:
-        totals = retotal(points, last.totals, last.labels, found.labels, moves)
-        found, sums, masses = found.replace(totals=totals), totals.sums, totals.masses
+        sums, masses = found.totals.sums, found.totals.masses
 
     # Σ |x − c|² from the sums, less what that may have lost in cancelling.
     explained = ((centroids - centre) * (2 * sums - masses[:, None] * (centroids + centre))).sum()

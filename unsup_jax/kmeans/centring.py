@@ -41,12 +41,17 @@ def precision_of(*arrays: Any) -> AbstractContextManager[Any]:
     return jax.enable_x64() if wide and parallel.has_float64() else nullcontext()
 
 
-def narrowed(values: Any) -> Any:
-    """`values` as a JAX array if that loses nothing, and otherwise as NumPy float64."""
-    dtype = jax.dtypes.canonicalize_dtype(values.dtype)
-    if isinstance(values, Array) and values.dtype == dtype:
-        return values
-    values = np.asarray(values)
-    with np.errstate(over="ignore"):
-        narrow = values.astype(dtype, copy=False)
-    return jax.device_put(narrow) if narrow is values or (narrow == values).all() else values
+def narrowed(tree: Any) -> Any:
+    """Each leaf as a JAX array if that loses nothing, and otherwise as NumPy float64."""
+    leaves, structure = jax.tree.flatten(tree)
+    exact = {}
+    for place, leaf in enumerate(leaves):
+        dtype = jax.dtypes.canonicalize_dtype(leaf.dtype)
+        if not (isinstance(leaf, Array) and leaf.dtype == dtype):
+            leaves[place] = wide = np.asarray(leaf)
+            with np.errstate(over="ignore"):
+                narrow = wide.astype(dtype, copy=False)
+            if narrow is wide or (narrow == wide).all():
+                exact[place] = narrow
+    placed = jax.device_put(exact)  # one call for all, which is several times as quick
+    return jax.tree.unflatten(structure, [placed.get(i, leaf) for i, leaf in enumerate(leaves)])

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Literal
 
-import jax
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -149,4 +149,4 @@ class _Stepwise(Record):
         if parallel.is_traced() or not parallel.on_cpu():
             exact = running.centred_exactly(data.table)
             return results.device_model(found, found.distortion[None], *shared, exact)
-        return jax.tree.map(narrowed, results.host_model(found, [found.distortion], *shared))
+        return narrowed(results.host_model(found, np.array([found.distortion]), *shared))

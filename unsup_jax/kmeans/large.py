@@ -56,7 +56,7 @@ def fit(key: Array, rows: Rows, options: Options, progress: parallel.Progress | 
         model = _renumbered(model, rows)
     if distortions is not None:
         model = model.replace(restart_distortions=distortions)
-    return jax.tree.map(narrowed, model.replace(labels=None)).replace(labels=model.labels)
+    return narrowed(model.replace(labels=None)).replace(labels=model.labels)
 
 
 def _start(key: Array, rows: Rows, options: Options) -> tuple[np.ndarray, Any]:

@@ -81,12 +81,15 @@ def _from_host(x: np.ndarray, weights: Any, metric: Metric, shards: int) -> Tabl
         with np.errstate(all="ignore"):
             values, scales[piece] = converted(x[piece])
             rows[piece] = x[piece] if half else values
-            offsets = values - centre
+            offsets = values - centre if off_centre else values
             np.einsum("nd,nd->n", offsets, offsets, out=norms[piece])
 
     with np.errstate(all="ignore"):
         few, size = converted(x[:: n // CENTRE_ROWS + 1])[0], PIECE_NUMBERS // d + 1
-    centre = np.sort(few, 0)[len(few) // 2]
+        centre = np.sort(few, 0)[len(few) // 2]
+        # Where 0 is about as central, it saves a pass.
+        off_centre = centre @ centre > np.sort(np.square(few - centre).sum(1))[len(few) // 2]
+    centre = centre if off_centre else np.zeros_like(centre)
     parallel.map_threads(fill, range(0, n, size))
     norms[n:] = np.einsum("d,d", centre, centre)
 
@@ -152,8 +155,8 @@ def _sparse_traced(x: Matrix, weights: Any, metric: Metric) -> Table:
 
 
 def _placed(table: Table) -> Table:
-    """With the rows on the device. Under a trace they stay NumPy's, and so known to be exact."""
-    if parallel.is_traced():
+    """With what each step hands to the shards' programs on the device."""
+    if not table.parts:
         return table
-    points, parts = jax.device_put((table.points, table.parts))
-    return table.replace(points=points, parts=parts)
+    parts, centre, weight = jax.device_put((table.parts, table.centre, table.weight))
+    return table.replace(parts=parts, centre=centre, weight=weight)

@@ -90,7 +90,7 @@ class Lloyd(Record):
         repairs = jnp.where(empty.any(), state.repairs + 1, 0)
         # Labels tell when nothing changes. An accelerator's sums differ in their last bits anyway.
         gain = (total.masses * squared_norm(means - centroids)).sum()
-        settled = (steps > 0) & (total.moves == 0) | ~(gain > self.tol * total.inertia)
+        settled = (total.moves == 0) | ~(gain > self.tol * total.inertia)
         converged = settled & (repairs == 0)
         info = {
             "loss": self.distortion([total.inertia], weight),

@@ -50,6 +50,11 @@ class Points(Record):
         x = self.x if self.half is None else self.x.view(self.half).astype(self.norms.dtype)
         return x if self.scales is None else x * self.scales[:, None]
 
+    @property
+    def is_unweighted(self) -> bool:
+        """Whether the weights make no difference to a sum of rows."""
+        return self.weights is None or self.padded
+
     def take(self, rows: Array) -> Self:
         return jax.tree.map(lambda leaf: take(leaf, rows), self)
 
@@ -57,7 +62,7 @@ class Points(Record):
         return self.take(rows).values
 
     def tile_size(self, k: int) -> int:
-        return tile_size(len(self.x), k, self.unsplit)
+        return tile_size(*self.x.shape, k, self.unsplit)
 
     def weigh(self, values: Array) -> Array:
         return values if self.weights is None else self.weights * values
@@ -93,7 +98,7 @@ class Points(Record):
 
     def sums(self, labels: Array, k: int) -> Array:
         """(k, d) each cluster's weighted rows, added up."""
-        if self.half is None and (self.weights is None or self.padded):
+        if self.half is None and self.is_unweighted:
             return add_by_cluster(self.x, labels, k)
 
         def in_tile(weights: Array, tile: Points, labels: Array) -> Array:

@@ -17,7 +17,8 @@ from unsup_jax.kmeans.table import Table
 
 
 def host_model(found: Clustering, losses: Any, table: Table, lloyd: Lloyd, k: int) -> Model:
-    """With NumPy's arrays, and without dropped clusters. It compiles nothing."""
+    """Without dropped clusters, and with float64 centroids. It compiles nothing."""
+    as_given = found.distortion, losses, found.steps, found.converged
     found, (n, d) = jax.tree.map(np.asarray, found), table.shape
     labels = np.concatenate(found.labels)
     labels = labels[:n] if table.places is None else labels[np.asarray(table.places)]
@@ -31,9 +32,8 @@ def host_model(found: Clustering, losses: Any, table: Table, lloyd: Lloyd, k: in
         centroids = centroids + np.asarray(table.origin, np.float64)[:d]
     inertia = found.distortion * np.asarray(table.weight)
     failed = ~np.isfinite(inertia) | np.asarray(lloyd.relocates) & (len(order) < k)
-    shared = found.distortion, np.asarray(losses), found.steps, found.converged, failed
-    active = found.active[order]
-    return Model(centroids, numbers.take(labels), active, inertia, *shared, metric=lloyd.metric)
+    labels, active = numbers.take(labels), found.active[order]
+    return Model(centroids, labels, active, inertia, *as_given, failed, metric=lloyd.metric)
 
 
 def first_rows(labels: np.ndarray, active: np.ndarray) -> np.ndarray:

@@ -61,6 +61,8 @@ def fitter(
     """
     method, restarts = options.method(x, pad=True), options.restarts(x)
     shards = _shards(x, options.k, restarts) if share_rows else 1
+    if shards > 1:  # or every step would send its numbers again
+        method = jax.device_put(method)
     # On the host a function as `init` sees the user's own array, and a new one compiles nothing.
     stepping: Stepping = "staged" if shards > 1 or callable(options.starts) else "one core"
     narrow = prepared(x, weights, options, True, shards)
@@ -83,7 +85,7 @@ def fitter(
                 model, _ = attempt(prepared(x, weights, options, True, shards), k)
         if model is None or model.failed:
             raise ValueError(f"x's values are too large or too close to form {k} clusters")
-        return jax.tree.map(narrowed, model)
+        return narrowed(model)
 
     return fit_k
 

@@ -58,7 +58,7 @@ def squared_distances(x: Array, centroids: Array) -> Array:
     return parallel.map_chunks(in_tile, rows_at_once(len(centroids)), x)
 
 
-def tile_size(n: int, k: int, unsplit: bool = False) -> int:
+def tile_size(n: int, d: int, k: int, unsplit: bool = False) -> int:
     """Rows in a tile: their k distances stay in a CPU's cache, or fill an accelerator.
 
     XLA splits the work on more than about 400 rows over threads, at a loss unless k is large.
@@ -67,11 +67,10 @@ def tile_size(n: int, k: int, unsplit: bool = False) -> int:
     if not on_cpu():
         return min(n, rows_at_once(k))
     # Odd multiples of 64: at a power of two, the k rows of distances would share cache lines.
-    if n < 4096:
+    if n < 2048:
         return min(n, 192)
-    if not unsplit and k <= 256:
-        return 320
-    return 576 if n < 16384 or k > 32 else 1088
+    most = 320 if not unsplit and k <= 256 else 576 if n < 16384 or k > 32 else 1088
+    return min(most, 64 * (max(512, 4 * k) // d | 1))  # wide rows must stay in cache too
 
 
 def entry(array: Array, index: Array) -> Array:
