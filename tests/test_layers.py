@@ -7,7 +7,7 @@ import pytest
 
 PACKAGE = Path(__file__).parent.parent / "unsup_jax"
 METHODS = ["kmeans", "anomaly", "collaborative", "two_tower", "mdp", "dqn"]
-PENDING = {"anomaly", "dqn"}
+PENDING = {"anomaly"}
 LIBRARIES = {"numpy", "scipy", "polars", "threading", "concurrent", "threadpoolctl", "os"}
 MACHINERY = {
     *("xp", "namespace", "__array_namespace__", "is_traced", "Tracer", "on_host", "serve"),

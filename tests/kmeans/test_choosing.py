@@ -53,3 +53,11 @@ def test_silhouettes_match_scikit_learn_and_a_cluster_of_one_scores_zero():
     for scores in (uj.kmeans.silhouette_samples(X + 1e9, labels), traced):
         np.testing.assert_allclose(scores, expected, atol=1e-5)
         assert scores[7] == 0
+
+
+def test_many_rows_are_judged_on_a_sample_and_the_winner_is_fitted_on_all(monkeypatch):
+    monkeypatch.setattr(uj.kmeans.choosing, "SAMPLE_ROWS", 800)
+    x, truth = reference.blobs([[0, 0], [15, 0], [0, 15], [15, 15]], rows_each=900)
+    choice = uj.kmeans.choose_k(KEY, x, range(2, 7))
+    np.testing.assert_array_equal(choice.model.labels, truth)
+    assert choice.scores.max() == pytest.approx(metrics.calinski_harabasz_score(x, truth), rel=1e-4)

@@ -64,3 +64,25 @@ def test_the_default_device_picks_the_schedule(monkeypatch):
         assert parallel.on_cpu()
         with parallel.schedule("accelerator"):
             assert not parallel.on_cpu()
+
+
+SLURM = {"SLURM_JOB_ID": "7", "SLURM_STEP_NODELIST": "localhost", "SLURM_NTASKS": "2"}
+SLURM |= {"SLURM_PROCID": "0", "SLURM_LOCALID": "0"}
+
+
+@pytest.mark.parametrize(
+    ("given", "environment", "host"),
+    [
+        ("127.0.0.1:7000", {}, "127.0.0.1"),
+        ("127.0.0.1:7000", {"JAX_COORDINATOR_BIND_ADDRESS": "127.0.0.2:7000"}, "127.0.0.2"),
+        (None, {"JAX_COORDINATOR_ADDRESS": "127.0.0.3:7000"}, "127.0.0.3"),
+        (None, SLURM, "localhost"),
+    ],
+)
+def test_the_coordinator_listens_on_one_address(given, environment, host, monkeypatch):
+    asked = {}
+    monkeypatch.setattr(jax.distributed, "initialize", lambda *_, **options: asked.update(options))
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
+    parallel.connect(given)
+    assert asked["coordinator_bind_address"].rpartition(":")[0] == host

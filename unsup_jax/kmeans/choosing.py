@@ -14,7 +14,6 @@ from unsup_jax.kmeans.inputs import Matrix, as_data, as_weights, count_distinct,
 from unsup_jax.kmeans.large import sample_of
 from unsup_jax.kmeans.model import Model
 from unsup_jax.kmeans.options import Options
-from unsup_jax.kmeans.serving import predict, score
 from unsup_jax.parallel import host_generator
 
 CRITERIA = ("calinski-harabasz", "silhouette", "elbow")
@@ -82,17 +81,11 @@ def choose_k(
     largest = Options.checked(int(candidates[-1]), **options)
     largest.require_room(x.shape, x.size)
 
-    sample = None if callable(criterion) else _sample(key, x, weights, largest)
-    rows, row_weights, settings = sample or (x, weights, largest)
-    fitter = running.fitter(key, rows, row_weights, settings, share_rows=False)
-    models = parallel.map_threads(fitter, candidates, progress)
-    distortions = np.array([model.distortion for model in models], np.float64)
-    total = scores.total_distortion(x, weights, metric)
-    if sample:
-        distortions = np.array([-score(model, x, weights) for model in models], np.float64)
-        distortions /= n if weights is None else weights.sum()
+    def fitted(rows: Matrix, weights: Any, options: Options, ks: np.ndarray) -> list[Model]:
+        fitter = running.fitter(key, rows, weights, options, share_rows=len(ks) == 1)
+        return parallel.map_threads(fitter, ks, progress if len(ks) == len(candidates) else None)
 
-    def judge() -> np.ndarray:
+    def judged(total: float) -> np.ndarray:
         if callable(criterion):
             return np.array([float(criterion(model)) for model in models])
         if criterion == "silhouette":
@@ -101,20 +94,26 @@ def choose_k(
             return scores.elbow(candidates, distortions)
         return scores.variance_ratio(total, distortions, candidates, n)
 
-    if np.isnan(values := judge()).all():
+    sample = None if callable(criterion) else _sample(key, x, weights, largest)
+    rows, row_weights, settings = sample or (x, weights, largest)
+    models = fitted(rows, row_weights, settings, candidates)
+    distortions = np.array([model.distortion for model in models], np.float64)
+    if np.isnan(values := judged(scores.total_distortion(rows, row_weights, metric))).all():
         raise ValueError("the criterion is NaN for every k")
-    rivals = np.argsort(-values, kind="stable")[: RIVALS if sample else 1]
-    rivals = (
-        rivals[values[rivals] >= values[rivals[0]] - CLOSE * abs(values[rivals[0]])]
-        if sample
-        else rivals
-    )
+    best = np.nanargmax(values)
+
     if sample:
-        for i in rivals:
-            models[i] = running.fit(key, x, weights, Options.checked(int(candidates[i]), **options))
-            distortions[i] = models[i].distortion
-        values = judge()
-    best = rivals[values[rivals].argmax()]
+        rivals = np.argsort(-values, kind="stable")[:RIVALS]
+        rivals = rivals[values[rivals] >= values[best] - CLOSE * abs(values[best])]
+        settings = Options.checked(int(candidates[rivals.max()]), **options)
+        refitted = fitted(x, weights, settings, candidates[rivals])
+        # The sample's error is much the same for every k.
+        distortions *= float(refitted[0].distortion) / (distortions[best] or 1)
+        for i, model in zip(rivals, refitted, strict=True):
+            models[i], distortions[i] = model, model.distortion
+        if criterion != "silhouette":
+            values = judged(scores.total_distortion(x, weights, metric))
+        best = rivals[values[rivals].argmax()]
     name = "custom" if callable(criterion) else criterion
     return Choice(int(candidates[best]), models[best], candidates, distortions, values, name)
 
@@ -140,12 +139,15 @@ def _sample(
 
 def _silhouettes(key: Array, x: Matrix, weights: Any, models: list[Model]) -> np.ndarray:
     """The silhouette of each model, on one sample if there are many rows or they have weights."""
+    from scipy.spatial.distance import cdist  # slow to import
+
     if parallel.is_sparse(x):
         raise ValueError("the silhouette needs dense rows: choose another criterion")
     if weights is not None or len(x) > SILHOUETTE_ROWS:
         chances = None if weights is None else weights / weights.sum(dtype=np.float64)
         x = x[host_generator(key).choice(len(x), SILHOUETTE_ROWS, weights is not None, chances)]
+    x = x.astype(np.float64)
     if models[0].metric == "cosine":
-        x = x / np.linalg.norm(x.astype(float), axis=1, keepdims=True)
-    labellings = (predict(model, x) for model in models)
+        x = x / np.linalg.norm(x, axis=1, keepdims=True)
+    labellings = (cdist(x, model.centroids).argmin(1) for model in models)  # no k compiles anew
     return np.array([scores.silhouette(x, each) if np.ptp(each) else 0 for each in labellings])

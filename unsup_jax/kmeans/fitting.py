@@ -41,7 +41,7 @@ def fit(
     refine: bool = True,
     effort: float | Array | None = None,
     max_steps: int | Array = 300,
-    tol: float | Array = 0.0,
+    tol: float | Array | None = None,
     weights: ArrayLike | None = None,
     empty: Literal["relocate", "drop"] = "relocate",
     metric: Metric | None = None,
@@ -61,7 +61,8 @@ def fit(
         effort: how long that search goes on; time grows about in proportion. 2, or a quarter on
             large sparse or cosine tables.
         max_steps: updates in one run of Lloyd.
-        tol: stop when an update would gain no more than this share of the inertia.
+        tol: stop when an update would gain no more than this share of the inertia. 0, or 0.0003
+            for cosines of over 4 million dense numbers.
         weights: (n,) how many times each row counts.
         empty: move an empty cluster to a badly served row, or drop it (and do not refine).
         metric: "euclidean" (the default), or "cosine" to cluster the rows' directions.

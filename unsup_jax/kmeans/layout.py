@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from unsup_jax import parallel
-from unsup_jax.kmeans.centring import float_type, origin_of, shifted
+from unsup_jax.kmeans.centring import float_type, origin_of
 from unsup_jax.kmeans.formulas import Metric
 from unsup_jax.kmeans.inputs import Matrix, is_half, is_on_host
 from unsup_jax.kmeans.points import CENTRE_ROWS, Points
@@ -52,9 +52,9 @@ def lay_out(
 @partial(jax.jit, static_argnums=2)
 def _from_device(x: Array, weights: Array | None, metric: Metric) -> Table:
     origin = None if metric == "cosine" or is_half(x) else origin_of(x)
-    x = x if is_half(x) else shifted(x, 0.0 if origin is None else origin)
+    x = x if is_half(x) else x.astype(float)
     weights = None if weights is None else weights.astype(float)
-    return Table.of(*Points.of(x, weights, metric)).replace(origin=origin)
+    return Table.of(*Points.of(x, weights, metric, origin)).replace(origin=origin)
 
 
 def _from_host(x: np.ndarray, weights: Any, metric: Metric, shards: int) -> Table:
@@ -97,7 +97,7 @@ def _from_host(x: np.ndarray, weights: Any, metric: Metric, shards: int) -> Tabl
         scaled = scales[span] if half and metric == "cosine" else None
         bits, unsplit = rows.view(np.uint16) if half else rows, not parallel.is_traced()
         kind = rows.dtype if half else None
-        return Points(bits[span], weights, norms[span], scaled, kind, padded, unsplit)
+        return Points(bits[span], weights, norms[span], scaled, None, kind, padded, unsplit)
 
     weights, parts = None if weights is None else weights.astype(dtype), ()
     if shards > 1:

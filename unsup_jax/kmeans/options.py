@@ -18,6 +18,7 @@ from unsup_jax.kmeans.model import Model
 
 FEW_CLUSTERS = 16  # on a small table, every k up to this shares one program
 SMALL_TABLE = 2**18  # numbers
+LARGE_TABLE, ROUGH_TOL = 2**22, 3e-4  # embeddings' last steps cost much, and gain little
 EFFORT, LIGHT_EFFORT = 2.0, 0.25
 
 
@@ -35,6 +36,7 @@ class Options(Record):
     refine: bool = static()
     asked_restarts: int | None = static()
     drops: bool = static()
+    asked_tol: bool = static()
 
     @classmethod
     def checked(
@@ -46,7 +48,7 @@ class Options(Record):
         refine: bool = True,
         effort: Any = None,
         max_steps: Any = 300,
-        tol: Any = 0.0,
+        tol: Any = None,
         empty: str = "relocate",
         metric: Metric | None = None,
         start: Model | None = None,
@@ -64,7 +66,12 @@ class Options(Record):
         for name, value in {"effort": effort, "max_steps": max_steps, "tol": tol}.items():
             checks.require_between(0 if value is None else value, name, 0, 1e9)
         return cls(
-            lloyd=Lloyd(_number(max_steps), _number(tol), np.bool(empty == "relocate"), metric),
+            lloyd=Lloyd(
+                _number(max_steps),
+                _number(0 if tol is None else tol),
+                np.bool(empty == "relocate"),
+                metric,
+            ),
             effort=None if effort is None else _number(effort),
             starts=None if named else as_pytree(init),
             k=k,
@@ -72,6 +79,7 @@ class Options(Record):
             refine=bool(refine) and empty == "relocate" and k > 1,
             asked_restarts=None if restarts is None else checks.require_count(restarts, "restarts"),
             drops=empty == "drop",
+            asked_tol=tol is not None,
         )
 
     @property
@@ -93,9 +101,10 @@ class Options(Record):
         return self.asked_restarts or (1 if given or self._is_light(x) else 2)
 
     def method(self, x: Matrix, pad: bool) -> Method:
-        (n, d), light = x.shape, self._is_light(x)
+        (n, d), light, sparse = x.shape, self._is_light(x), parallel.is_sparse(x)
+        rough = self.metric == "cosine" and n * d > LARGE_TABLE and not (self.asked_tol or sparse)
         return Method(
-            lloyd=self.lloyd,
+            lloyd=self.lloyd.replace(tol=_number(ROUGH_TOL)) if rough else self.lloyd,
             k=np.int32(self.k),
             effort=_number(LIGHT_EFFORT if light else EFFORT)
             if self.effort is None
@@ -103,7 +112,9 @@ class Options(Record):
             capacity=max(self.k, FEW_CLUSTERS * (pad and n * d <= SMALL_TABLE)),
             random=self.random,
             refine=self.refine,
-            sample_rows=max(2**12, 40 * self.k) if light else sample_size(self.k),
+            sample_rows=max(2**12, 40 * self.k) * (4 if sparse else 1)
+            if light
+            else sample_size(self.k),
         )
 
     def _is_light(self, x: Matrix) -> bool:

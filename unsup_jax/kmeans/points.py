@@ -1,5 +1,6 @@
 """Dense rows, and the passes over them that k-means needs."""
 
+from collections.abc import Callable
 from typing import Self
 
 import jax
@@ -8,46 +9,49 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from unsup_jax.core.record import Record, static
-from unsup_jax.kmeans.formulas import Metric, add_by_cluster, unit
+from unsup_jax.kmeans.formulas import Metric, add_by_cluster
 from unsup_jax.kmeans.screen import Screen
-from unsup_jax.kmeans.tiles import rows_at_once, squared_lengths, take, tile_size
+from unsup_jax.kmeans.tiles import copies_rows, rows_at_once, squared_lengths, take, tile_size
 from unsup_jax.parallel import map_chunks, sum_chunks
 
 CENTRE_ROWS = 33
+SMALL_TABLE = 2**19  # numbers
 
 
 class Points(Record):
-    """Every field has an entry for each row."""
+    """Rows as they are stored. `values` widens, shifts and scales them, so no copy need be kept."""
 
     x: Array  # (n, d); of 16-bit floats their bits, or XLA would widen them all at once
-    weights: Array | None
-    norms: Array  # |row − centre|²
-    scales: Array | None = None  # what brings 16-bit rows to length 1
+    weights: Array | None  # (n,)
+    norms: Array  # (n,) |row − centre|²
+    scales: Array | None = None  # (n,) what brings a row to length 1
+    origin: Array | None = None  # (d,) what is still to be subtracted
     half: DTypeLike | None = static(default=None)
     padded: bool = static(default=False)  # whether the weights only mark rows of zeros at the end
     unsplit: bool = static(default=False)  # see `tile_size`
 
     @classmethod
     def of(
-        cls, x: Array, weights: Array | None, metric: Metric, centre: Array | None = None
+        cls, x: Array, weights: Array | None, metric: Metric, origin: Array | None = None
     ) -> tuple[Self, Array]:
         """The points, and their centre: distances are expanded about it, where they round least."""
-        blank = jnp.zeros(len(x), float)
         if x.dtype.itemsize > 2:
-            points = cls(unit(x) if metric == "cosine" else x, weights, blank.astype(x.dtype))
+            points = cls(x, weights, jnp.zeros(len(x), x.dtype), None, origin)
         else:
-            points = cls(x.view(jnp.uint16), weights, blank, half=x.dtype)
-            if metric == "cosine":
-                points = points.replace(scales=points.squared_from(0.0) ** -0.5)
-        if centre is None:  # a median, which outliers cannot drag away
-            few = points.rows(jnp.arange(0, len(x), len(x) // CENTRE_ROWS + 1))
-            centre = jnp.sort(few, 0)[len(few) // 2]
+            points = cls(x.view(jnp.uint16), weights, jnp.zeros(len(x), float), half=x.dtype)
+        if metric == "cosine":
+            points = points.replace(scales=points.squared_from(0.0) ** -0.5)
+        if points.half is None and copies_rows():
+            points = cls(points.values, weights, points.norms)
+        few = points.rows(jnp.arange(0, len(x), len(x) // CENTRE_ROWS + 1))
+        centre = jnp.sort(few, 0)[len(few) // 2]  # a median, which outliers cannot drag away
         return points.replace(norms=points.squared_from(centre)), centre
 
     @property
     def values(self) -> Array:
         """(n, d) as floats. Ask a tile, not a whole table."""
         x = self.x if self.half is None else self.x.view(self.half).astype(self.norms.dtype)
+        x = x if self.origin is None else x - self.origin
         return x if self.scales is None else x * self.scales[:, None]
 
     @property
@@ -56,7 +60,8 @@ class Points(Record):
         return self.weights is None or self.padded
 
     def take(self, rows: Array) -> Self:
-        return jax.tree.map(lambda leaf: take(leaf, rows), self)
+        taken = jax.tree.map(lambda leaf: take(leaf, rows), self.replace(origin=None))
+        return taken.replace(origin=self.origin)
 
     def rows(self, rows: Array) -> Array:
         return self.take(rows).values
@@ -73,20 +78,17 @@ class Points(Record):
         def in_tile(tile: Points) -> Array:
             return screen.bounds(tile.values, tile.norms).sure_labels
 
-        labels = map_chunks(in_tile, self.tile_size(len(screen.centroids)), self)
-        return screen.settle(labels, self.rows)
+        return screen.settle(self._map(in_tile, self.tile_size(len(screen.centroids))), self.rows)
 
     def screened(self, screen: Screen) -> Array:
         """(k, n) squared distances, to within the screen's rounding."""
-        if self.half is None:
+        if self._is_plain:
             return screen.squared(self.x, self.norms)
-        size = rows_at_once(self.x.shape[1])
-        return map_chunks(lambda tile: screen.squared(tile.values, tile.norms).T, size, self).T
+        return self._map(lambda tile: screen.squared(tile.values, tile.norms).T, self._at_once).T
 
     def squared_from(self, point: Array | float) -> Array:
         """(n,) each row's squared distance from one point."""
-        size = rows_at_once(self.x.shape[1])
-        return map_chunks(lambda tile: squared_lengths(tile.values - point), size, self)
+        return self._map(lambda tile: squared_lengths(tile.values - point), self._at_once)
 
     def errors(self, centroids: Array, labels: Array) -> Array:
         """(n,) each row's weighted squared distance from its own centroid."""
@@ -94,15 +96,31 @@ class Points(Record):
         def in_tile(tile: Points, labels: Array) -> Array:
             return squared_lengths(tile.values - take(centroids, labels))
 
-        return self.weigh(map_chunks(in_tile, rows_at_once(self.x.shape[1]), self, labels))
+        return self.weigh(self._map(in_tile, self._at_once, labels))
 
     def sums(self, labels: Array, k: int) -> Array:
         """(k, d) each cluster's weighted rows, added up."""
-        if self.half is None and self.is_unweighted:
+        if self._is_plain and self.is_unweighted:
             return add_by_cluster(self.x, labels, k)
 
         def in_tile(weights: Array, tile: Points, labels: Array) -> Array:
-            return add_by_cluster(weights[:, None] * tile.values, labels, k)
+            values = tile.replace(origin=self.origin).values
+            return add_by_cluster(weights[:, None] * values, labels, k)
 
-        size = max(4 * rows_at_once(self.x.shape[1]), 4 * k)
-        return sum_chunks(in_tile, size, self.weigh(jnp.ones_like(self.norms)), self, labels)
+        weights, size = self.weigh(jnp.ones_like(self.norms)), max(self._at_once, 8 * k)
+        return sum_chunks(in_tile, size, weights, self.replace(origin=None), labels)
+
+    @property
+    def _is_plain(self) -> bool:
+        return self.half is None and self.origin is None and self.scales is None
+
+    @property
+    def _at_once(self) -> int:
+        """Rows for a simple pass. A small table goes whole, which saves compiling a loop."""
+        return len(self.x) if self.x.size <= SMALL_TABLE else rows_at_once(self.x.shape[1])
+
+    def _map(self, function: Callable[..., Array], size: int, *by_row: Array) -> Array:
+        def in_tile(tile: Points, *by_row: Array) -> Array:
+            return function(tile.replace(origin=self.origin), *by_row)
+
+        return map_chunks(in_tile, size, self.replace(origin=None), *by_row)

@@ -39,6 +39,7 @@ class Screen(Record):
 
     centroids: Array  # (k, d)
     centre: Array  # (d,)
+    offset: Array  # its length
     slopes: Array  # (k, d)
     intercepts: Array  # (k,) huge for a slot that is not in use
 
@@ -49,7 +50,8 @@ class Screen(Record):
         lowest = jnp.finfo(centre.dtype).min
         offsets = jnp.maximum(centroids, lowest) - jnp.maximum(centre, lowest)
         intercepts = (offsets * (offsets + 2 * centre)).sum(-1)
-        return cls(centroids, centre, -2 * offsets, jnp.where(active, intercepts, huge(centre)))
+        intercepts = jnp.where(active, intercepts, huge(centre))
+        return cls(centroids, centre, jnp.sqrt(squared_norm(centre)), -2 * offsets, intercepts)
 
     @property
     def active(self) -> Array:
@@ -65,8 +67,7 @@ class Screen(Record):
 
     def rounding(self, squared: Array, norms: Array) -> Array:
         """How far off an entry of `squared` can be."""
-        offset = jnp.sqrt(squared_norm(self.centre))
-        size = 4 * norms + squared + 2 * offset * jnp.sqrt(2 * (norms + squared))
+        size = 4 * norms + squared + 2 * self.offset * jnp.sqrt(2 * (norms + squared))
         return jnp.finfo(squared.dtype).eps * (len(self.centre) ** 0.5 + 2) * size
 
     def bounds(self, x: Array, norms: Array) -> Bounds:

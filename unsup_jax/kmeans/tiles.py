@@ -24,6 +24,11 @@ def skips_rows() -> bool:
     return on_cpu()
 
 
+def copies_rows() -> bool:
+    """Whether to shift or scale the rows once. An accelerator would rather save the memory."""
+    return on_cpu()
+
+
 def rows_at_once(numbers_each: int) -> int:
     """Rows whose numbers stay in a CPU's cache, or fill an accelerator."""
     return max((2**15 if on_cpu() else 2**29) // numbers_each, 64)
@@ -65,7 +70,7 @@ def tile_size(n: int, d: int, k: int, unsplit: bool = False) -> int:
     `unsplit` says that the program is compiled with that turned off.
     """
     if not on_cpu():
-        return min(n, rows_at_once(k))
+        return min(n, rows_at_once(max(k, d)))
     # Odd multiples of 64: at a power of two, the k rows of distances would share cache lines.
     if n < 2048:
         return min(n, 192)

@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from unsup_jax.parallel.schedules import on_cpu
+
 Carry = TypeVar("Carry")
 Result = TypeVar("Result")
 
@@ -34,7 +36,10 @@ def fold_chunks(
 
     if size == length:
         return visit(carry, 0, jnp.arange(size) < count, *rows)
-    return lax.fori_loop(0, -(-count // size), turn, carry)
+    turns = -(-count // size)
+    # An accelerator pays a kernel for each use of the counter.
+    unroll = isinstance(turns, int) and turns <= 2 and not on_cpu()
+    return lax.fori_loop(0, turns, turn, carry, unroll=unroll)
 
 
 def map_chunks(function: Callable[..., Result], size: int, *rows: Any, count: Any = None) -> Result:

@@ -4,12 +4,14 @@ With one process, each of these functions but `connect` does nothing and costs n
 """
 
 import io
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
+from jax._src.clusters import ClusterEnv
 from jax.experimental.multihost_utils import process_allgather
 
 Item = TypeVar("Item")
@@ -25,14 +27,25 @@ def connect(
     """Join the other processes. Call it before anything else that uses JAX.
 
     Under Slurm, Open MPI or on a TPU it needs no arguments. Otherwise `coordinator` is the
-    "host:port" of process 0, which listens on that address alone. When a process has been silent
-    for `patience` seconds, the others end with an error.
+    "host:port" of process 0. That listens on the cluster's address alone, or on
+    JAX_COORDINATOR_BIND_ADDRESS if it is set.
+
+    Args:
+        coordinator: "host:port", or None for the address that the cluster gives.
+        processes: how many there are.
+        index: this one's number, from 0.
+        patience: when a process has been silent for so many seconds, the others end with an error.
     """
+    coordinator = coordinator or os.environ.get("JAX_COORDINATOR_ADDRESS")
+    if coordinator is None:  # JAX would work it out too, but then listen on every interface
+        coordinator = ClusterEnv.auto_detect_unset_distributed_params(
+            None, processes, index, None, None, None
+        )[0]
     jax.distributed.initialize(
         coordinator,
         processes,
         index,
-        coordinator_bind_address=coordinator,
+        coordinator_bind_address=os.environ.get("JAX_COORDINATOR_BIND_ADDRESS", coordinator),
         cluster_detection_method=None if None in (coordinator, processes, index) else "deactivate",
         heartbeat_timeout_seconds=patience,
     )
