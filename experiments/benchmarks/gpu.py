@@ -1,20 +1,25 @@
 """Checks the answers on JAX's default device, then times it beside plain JAX and plain PyTorch.
 
-python experiments/benchmarks/gpu.py [checks | timings]
+python experiments/benchmarks/gpu.py [checks | timings | counts]
 
 It needs no data and no network. On a CPU it runs the same code on smaller inputs.
+Without a card, "counts" compiles every method for an H100 and counts its kernels.
 """
 
 import argparse
 import os
+import subprocess
+import sys
 import timeit
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import kernels
 import numpy as np
 import plain
 import workloads
@@ -43,7 +48,7 @@ def errors(key: jax.Array) -> Iterator[tuple[str, float, float]]:
     yield "k-means in blocks", abs(float(blocks.inertia / whole.inertia) - 1), 1e-4
 
     expected = multivariate_normal(exact.mean(0), np.cov(exact.T, bias=True)).logpdf(exact)
-    for name, call in {"plain": _gaussian, "under jit": jax.jit(_gaussian)}.items():
+    for name, call in {"eager": _gaussian, "under jit": jax.jit(_gaussian)}.items():
         yield f"Gaussian log-density, {name}", np.abs(call(key, x) / expected - 1).max(), 1e-4
 
     rng = np.random.default_rng(0)
@@ -156,13 +161,31 @@ def time_all(key: jax.Array) -> None:
     time_dqn(key, 4 if small else 256)
 
 
+def count_all() -> None:
+    card, key = kernels.without_a_card(), jax.random.key(0)
+    options = {"init": "random", "refine": False, "max_steps": STEPS}
+    kernels.heading()
+    for n, d, k, restarts in [(20_000, 16, 26, 1000), (1_000_000, 128, 1024, 1)]:
+        for rows in (n, 10 * n):
+            fit = partial(uj.kmeans.fit, k=k, restarts=restarts, **options)
+            x = jax.ShapeDtypeStruct((rows, d), np.float32)
+            kernels.report(card, f"k-means {rows:,} x {d}, k = {k}, {restarts} times", fit, key, x)
+    for workload in workloads.WORKLOADS:
+        run = partial(workload.run, workload.data(1))
+        kernels.report(card, workload.name, run, key, np.float32(workload.values[0]))
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", nargs="?", choices=["checks", "timings"])
+    parser.add_argument("part", nargs="?", choices=["checks", "timings", "counts"])
     part = parser.parse_args().part
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # leave room for PyTorch
+    if part == "counts":
+        raise SystemExit(count_all())
     print(f"device: {jax.devices()[0].device_kind}")
     passed = part == "timings" or check(jax.random.key(0))
     if part != "checks":
         time_all(jax.random.key(0))
+    if part is None and uj.parallel.on_cpu() and find_spec("jax_cuda13_plugin"):
+        subprocess.run([sys.executable, __file__, "counts"], check=True)
     raise SystemExit(not passed)

@@ -28,6 +28,17 @@ def blobs(rows: int, columns: int = 16, clusters: int = 16, seed: int = 0) -> np
     return centres[rng.integers(clusters, size=rows)] + 6 * noise
 
 
+def embeddings(rows: int, columns: int, topics: int, seed: int = 0) -> np.ndarray:
+    """Unit vectors of related topics of unequal size, whose variance falls off by column."""
+    rng, spectrum = np.random.default_rng(seed), (np.arange(columns, dtype=np.float32) + 5) ** -0.5
+    families = rng.normal(size=(topics // 8 + 1, columns))
+    centres = rng.choice(families, topics) + rng.normal(size=(topics, columns)) + 1
+    sizes = 1 / (np.arange(topics) + 10)
+    x = rng.choice(centres.astype(np.float32), rows, p=sizes / sizes.sum())
+    x = (x + 1.6 * rng.standard_normal(x.shape, np.float32)) * spectrum
+    return x / np.linalg.norm(x, axis=1, keepdims=True)
+
+
 def table(multiple: int) -> np.ndarray:
     return blobs(10_000 * multiple)
 

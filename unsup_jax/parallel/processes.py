@@ -39,7 +39,7 @@ def connect(
     coordinator = coordinator or os.environ.get("JAX_COORDINATOR_ADDRESS")
     if coordinator is None:  # JAX would work it out too, but then listen on every interface
         coordinator = ClusterEnv.auto_detect_unset_distributed_params(
-            None, processes, index, None, None, None
+            None, processes, index, None, None, 300
         )[0]
     jax.distributed.initialize(
         coordinator,
