@@ -7,7 +7,6 @@ import pytest
 
 PACKAGE = Path(__file__).parent.parent / "unsup_jax"
 METHODS = ["kmeans", "anomaly", "collaborative", "two_tower", "mdp", "dqn"]
-PENDING = {"anomaly"}
 LIBRARIES = {"numpy", "scipy", "polars", "threading", "concurrent", "threadpoolctl", "os"}
 MACHINERY = {
     *("xp", "namespace", "__array_namespace__", "is_traced", "Tracer", "on_host", "serve"),
@@ -33,6 +32,4 @@ def test_only_entry_and_schedule_files_hold_machinery(method):
         if not ast.get_docstring(tree).startswith(("Entry:", "Schedule:")):
             found[path.name] = set(names_in(tree)) & (LIBRARIES | MACHINERY)
     found = {name: words for name, words in found.items() if words}
-    if found and method in PENDING:
-        pytest.xfail(str(found))
     assert found == {}

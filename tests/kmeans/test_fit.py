@@ -1,5 +1,7 @@
 import jax
 import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -139,6 +141,16 @@ def test_a_weightless_row_of_a_dropped_cluster_gets_the_nearest_that_remains():
     x, weights = np.vstack([X, [500, 0]]), np.append(np.ones(len(X)), 0)
     model = from_starts(x, np.array([[0, 0], [500, 0], [12, 0]]), empty="drop", weights=weights)
     np.testing.assert_array_equal(model.labels, reference.assign(x, model.centroids))
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_a_frames_columns_are_found_by_name(frame, tmp_path):
+    uj.save(tmp_path / "model.uj", uj.kmeans.fit(KEY, frame({"a": X[:, 0], "b": X[:, 1]}), 3))
+    model = uj.load(tmp_path / "model.uj")
+    labels = uj.kmeans.predict(model, frame({"b": X[:, 1], "c": TRUTH, "a": X[:, 0]}))
+    np.testing.assert_array_equal(labels, TRUTH)
+    with pytest.raises(ValueError, match=r"lacks columns .*: a"):
+        uj.kmeans.score(model, frame({"b": X[:, 1], "c": TRUTH}))
 
 
 def test_pixels_cluster_as_floats():

@@ -32,8 +32,8 @@ class Algorithm(Record):
     The arguments that a `jax.tree_util.Partial` binds are traced, so new values compile nothing.
     """
 
-    init: Callable[[Array, Any], Any]
-    step: Callable[[Array, Any, Any], tuple[Any, Info]]
+    init: Callable[[Any, Any], Any]
+    step: Callable[[Any, Any, Any], tuple[Any, Info]]
     result: Callable[[Any, Any], Any]
     loss: Callable[[Any, Any], Array] | None = None
     prepare: Callable[[Any], Any] | None = None

@@ -123,9 +123,9 @@ def best_of(
         if on_host:
             attempts = (noted(number, attempt_on_host(number)) for number in range(*edges))
             return min(attempts, key=lambda found: found[0].loss)
-        *found, between = _best_between(job, key, count, restarts, *edges)
+        trial, log, between = _best_between(job, key, count, restarts, *edges)
         losses[slice(*edges)] = np.asarray(between)[slice(*edges)]
-        return found[0], found[1]
+        return trial, log
 
     def noted(number: int, found: tuple[Trial, Log]) -> tuple[Trial, Log]:
         losses[number] = found[0].loss

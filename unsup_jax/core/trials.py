@@ -58,7 +58,7 @@ def begin(job: Job, key: Array | None, number: Any) -> Trial:
 def from_state(job: Job, key: Array | None, state: Any, steps: Any) -> Trial:
     """A trial with the types that it will have after a step."""
     later = _step.eval_shape(job.algorithm, key, state, job.data)[0]
-    if jax.tree.structure(later) != jax.tree.structure(state):
+    if jax.tree.structure(later) != jax.tree.structure(state):  # type: ignore[operator]
         raise ValueError(
             f"step must return a state like init's, {jax.tree.structure(state)}, "
             f"but returns {jax.tree.structure(later)}"
@@ -102,7 +102,7 @@ def begin_on_host(job: Job, key: Array | None, number: int) -> Trial:
 
 def advance_on_host(job: Job, trial: Trial, count: int) -> tuple[Trial, Log]:
     """`advance` for a step that is called from Python."""
-    infos = []
+    infos: list[Info] = []
     while len(infos) < count and not (trial.stepped and job.until and job.until(trial.info)):
         key = None if trial.key is None else step_key(trial.key, trial.steps)
         state, info = job.algorithm.step(key, trial.state, job.data)

@@ -10,7 +10,14 @@ from unsup_jax import parallel
 from unsup_jax.core import checks
 from unsup_jax.core.record import Record, static
 from unsup_jax.kmeans import running, scores
-from unsup_jax.kmeans.inputs import Matrix, as_data, as_weights, count_distinct, require_distinct
+from unsup_jax.kmeans.inputs import (
+    Matrix,
+    as_data,
+    as_weights,
+    column_names,
+    count_distinct,
+    require_distinct,
+)
 from unsup_jax.kmeans.large import sample_of
 from unsup_jax.kmeans.model import Model
 from unsup_jax.kmeans.options import Options
@@ -70,7 +77,7 @@ def choose_k(
     wanted = sorted({checks.require_count(k, "every k") for k in ks})
     if not wanted:
         raise ValueError("ks is empty: give at least one k to try")
-    x = as_data(np.asarray(x) if isinstance(x, Array) else x)
+    x, columns = as_data(np.asarray(x) if isinstance(x, Array) else x), column_names(x)
     weights, n = as_weights(options.pop("weights", None), x.shape[0]), x.shape[0]
 
     smallest = Options.checked(wanted[0], **options)
@@ -115,7 +122,8 @@ def choose_k(
             values = judged(scores.total_distortion(x, weights, metric))
         best = rivals[values[rivals].argmax()]
     name = "custom" if callable(criterion) else criterion
-    return Choice(int(candidates[best]), models[best], candidates, distortions, values, name)
+    model = models[best].replace(columns=columns)
+    return Choice(int(candidates[best]), model, candidates, distortions, values, name)
 
 
 def _sample(

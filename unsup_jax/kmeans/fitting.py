@@ -9,13 +9,15 @@ from jax.typing import ArrayLike
 
 from unsup_jax import parallel
 from unsup_jax.core.algorithm import Algorithm, Info
-from unsup_jax.core.record import Record
+from unsup_jax.core.record import Record, static
 from unsup_jax.kmeans import large, results, running
 from unsup_jax.kmeans.centring import narrowed
 from unsup_jax.kmeans.formulas import Metric
 from unsup_jax.kmeans.inputs import (
     as_data,
     as_weights,
+    column_names,
+    in_order,
     is_on_host,
     require_distinct,
     require_values,
@@ -73,18 +75,19 @@ def fit(
         A `Model` with `centroids` (k, d), `labels` (n,), `inertia` and `distortion`. Under
         `jax.grad`, centroids have the derivatives of the means of their final clusters.
     """
-    limits = {"effort": effort, "max_steps": max_steps, "tol": tol, "empty": empty}
+    limits: dict[str, Any] = {"effort": effort, "max_steps": max_steps, "tol": tol, "empty": empty}
     options = Options.checked(
         k, init=init, restarts=restarts, refine=refine, metric=metric, start=start, **limits
     )
     if parallel.needs_blocks(x):
         return large.fit(key, parallel.as_rows(x, weights), options, progress)
-    x = as_data(x)
+    x = in_order(x, start.columns if start else None)
+    x, columns = as_data(x), column_names(x)
     options.require_room(x.shape, x.data.size if parallel.is_sparse(x) else x.size)
     model = running.fit(key, x, as_weights(weights, x.shape[0]), options, progress)
     if options.drops and weights is not None:  # rows of weight 0 may be left in a dropped cluster
         model = model.replace(labels=predict(model, x))
-    return model
+    return model.replace(columns=columns)
 
 
 def algorithm(
@@ -114,6 +117,7 @@ def algorithm(
 class _Prepared(Record):
     table: Table
     method: Method
+    columns: tuple[str, ...] | None = static()
 
 
 class _Stepwise(Record):
@@ -123,13 +127,15 @@ class _Stepwise(Record):
     def prepare(self, x: Any) -> _Prepared:
         if isinstance(x, _Prepared):
             return x
-        x, options = as_data(x), self.options
+        x, columns, options = as_data(x), column_names(x), self.options
         options.require_room(x.shape, x.data.size if parallel.is_sparse(x) else x.size)
         weights = as_weights(self.weights, x.shape[0])
         if is_on_host(x) and not parallel.is_traced():
             require_values(x, options.metric)
             require_distinct(x, weights, options.k, options.metric)
-        return _Prepared(running.prepared(x, weights, options, False), options.method(x, False))
+        return _Prepared(
+            running.prepared(x, weights, options, False), options.method(x, False), columns
+        )
 
     def init(self, key: Array, x: Any) -> State:
         data = self.prepare(x)
@@ -149,5 +155,8 @@ class _Stepwise(Record):
         shared = data.table, options.lloyd, options.k
         if parallel.is_traced() or not parallel.on_cpu():
             exact = running.centred_exactly(data.table)
-            return results.device_model(found, found.distortion[None], *shared, exact)
-        return narrowed(results.host_model(found, np.array([found.distortion]), *shared))
+            model = results.device_model(found, found.distortion[None], *shared, exact)
+            return model.replace(columns=data.columns)
+        model = results.host_model(found, np.array([found.distortion]), *shared)
+        coarse = parallel.on_host(results.too_coarse, found, found.centroids)
+        return narrowed(model.replace(failed=model.failed | coarse, columns=data.columns))

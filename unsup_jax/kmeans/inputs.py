@@ -26,6 +26,23 @@ def as_data(x: Any) -> Matrix:
     return checks.as_matrix(x)
 
 
+def column_names(x: Any) -> tuple[str, ...] | None:
+    """A data frame's, if they can tell its columns apart."""
+    names = tuple(getattr(x, "columns", ()))
+    are_usable = len(set(names)) == len(names) > 0 and all(isinstance(n, str) for n in names)
+    return names if are_usable else None
+
+
+def in_order(x: Any, columns: tuple[str, ...] | None) -> Any:
+    """A data frame's columns by name. One that has none of the names goes by position."""
+    names = column_names(x)
+    if columns is None or names is None or names == columns or not set(names) & set(columns):
+        return x
+    if missing := [name for name in columns if name not in names]:
+        raise ValueError(f"x lacks columns that the model was fitted on: {', '.join(missing)}")
+    return x[list(columns)]
+
+
 def as_weights(weights: Any, n: int) -> Any:
     if weights is not None and (weights := checks.as_numbers(weights, "weights")).shape != (n,):
         raise ValueError(

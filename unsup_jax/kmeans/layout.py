@@ -64,7 +64,7 @@ def _from_host(x: np.ndarray, weights: Any, metric: Metric, shards: int) -> Tabl
     moved = origin is not None and origin.any()
     each = n if shards == 1 else -(-n // (shards * ALIGNED_ROWS)) * ALIGNED_ROWS
     # A CPU uses this memory as it is, and NumPy's huge pages make scattered rows quicker to read.
-    rows = parallel.aligned_empty((shards * each, d), x.dtype if half else dtype)
+    rows: Any = parallel.aligned_empty((shards * each, d), x.dtype if half else dtype)
     norms, scales = parallel.aligned_empty((2, -(-len(rows) // 16) * 16), dtype)[:, : len(rows)]
     rows[n:], scales[n:] = 0, 0
 
@@ -99,7 +99,8 @@ def _from_host(x: np.ndarray, weights: Any, metric: Metric, shards: int) -> Tabl
         kind = rows.dtype if half else None
         return Points(bits[span], weights, norms[span], scaled, None, kind, padded, unsplit)
 
-    weights, parts = None if weights is None else weights.astype(dtype), ()
+    weights = None if weights is None else weights.astype(dtype)
+    parts: tuple[Points, ...] = ()
     if shards > 1:
         filled = np.pad(np.ones(n, dtype) if weights is None else weights, (0, len(rows) - n))
         spans = [slice(i * each, (i + 1) * each) for i in range(shards)]
@@ -120,23 +121,25 @@ def _sparse(x: Matrix, weights: Any, metric: Metric, shards: int) -> Table:
 
     with np.errstate(all="ignore"):
         values = x.data.astype(np.float64)
-        norms = np.bincount(np.arange(n).repeat(counts), values**2, n)
+        norms: Any = np.bincount(np.arange(n).repeat(counts), values**2, n)
         if metric == "cosine":
             values, norms = values / np.sqrt(norms).repeat(counts), norms / norms
         values, norms = (np.append(each, 0).astype(dtype) for each in (values, norms))
     weights = np.ones(n, dtype) if weights is None else weights.astype(dtype)
     weights = (np if isinstance(weights, np.ndarray) else jnp).pad(weights, (0, 1))
     columns = np.append(x.indices, 0).astype(np.int32)
-    segments = Segments(columns.take(entries), values.take(entries), owners)
+    filled: Any = columns.take(entries), values.take(entries), owners
+    segments = Segments(*filled)
     points = SparsePoints(segments, weights[order], norms[order], d)
 
-    places = np.empty(n + 1, np.int32)
+    places: Any = np.empty(n + 1, np.int32)
     places[order] = np.arange(len(order))
     parts = tuple(
         jax.tree.map(lambda leaf, i=i: np.split(leaf, shards)[i], points)
         for i in range(shards if shards > 1 else 0)
     )
-    return _placed(Table(points, np.zeros(d, dtype), weights.sum(), None, parts, places[:n]))
+    centre: Any = np.zeros(d, dtype)
+    return _placed(Table(points, centre, weights.sum(), None, parts, places[:n]))
 
 
 def _sparse_traced(x: Matrix, weights: Any, metric: Metric) -> Table:

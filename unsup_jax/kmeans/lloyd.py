@@ -34,7 +34,7 @@ class Data(Protocol):
     def relocate(self, assignments: Any, centroids: Array, empty: Array) -> Array: ...
 
 
-class State(Record, saved_as="kmeans.lloyd.State"):
+class State(Record):
     centroids: Array  # (slots, d) what the rows are assigned to
     masses: Array  # (slots,) each cluster's weight
     assignments: Any
@@ -45,7 +45,7 @@ class State(Record, saved_as="kmeans.lloyd.State"):
     converged: Array
 
     @classmethod
-    def unassigned(cls, data: Data, centroids: Array, active: Array) -> "State":
+    def unassigned(cls, data: Data, centroids: Array, active: Any) -> "State":
         masses, assignments = active.astype(centroids.dtype), data.unassigned(centroids)
         counts = jnp.int32(-1), jnp.int32(0), jnp.bool(False)
         return cls(centroids, masses, assignments, centroids, active, *counts)
@@ -54,7 +54,7 @@ class State(Record, saved_as="kmeans.lloyd.State"):
 class Lloyd(Record):
     max_steps: Array
     tol: Array  # stop when an update would gain no more than this share of the inertia
-    relocates: Array  # whether an empty cluster moves to a badly served row, or is dropped
+    relocates: Any  # whether an empty cluster moves to a badly served row, or is dropped
     metric: Metric = static()
 
     def step(self, key: Array | None, state: State, data: Data) -> tuple[State, Info]:

@@ -17,7 +17,7 @@ from unsup_jax.kmeans.tiles import stage
 
 class Method(Record):
     lloyd: Lloyd
-    k: Array  # an array, so that one program serves every k up to the capacity
+    k: Any  # an array, so that one program serves every k up to the capacity
     effort: Array
     capacity: int = static()
     random: bool = static()  # whether to start on random rows, and not by k-means++

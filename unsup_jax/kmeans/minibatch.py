@@ -15,7 +15,7 @@ from unsup_jax.kmeans import running
 from unsup_jax.kmeans.centring import origin_of, shifted
 from unsup_jax.kmeans.fitting import fit
 from unsup_jax.kmeans.formulas import Metric
-from unsup_jax.kmeans.inputs import as_data, as_weights, is_in_program
+from unsup_jax.kmeans.inputs import as_data, as_weights, column_names, in_order, is_in_program
 from unsup_jax.kmeans.layout import lay_out
 from unsup_jax.kmeans.model import Model
 from unsup_jax.kmeans.options import Options
@@ -61,6 +61,8 @@ def fit_minibatch(
     metric = options.metric
     if parallel.is_sparse(x):
         raise ValueError("mini-batches need dense rows, and fit is about as quick on sparse ones")
+    x = in_order(x, start.columns if start else None)
+    columns = column_names(x)
     source: Source
     if in_program := is_in_program(x):
         x = as_data(x)
@@ -90,7 +92,9 @@ def fit_minibatch(
     else:
         init = np.asarray(found.model) + origin
         model = fit(key, x, k, init=init, refine=False, max_steps=0, metric=metric)
-    return model.replace(steps=jax.device_put(np.int32(steps)), converged=jax.device_put(np.False_))
+    return model.replace(
+        steps=jax.device_put(np.int32(steps)), converged=jax.device_put(np.False_), columns=columns
+    )
 
 
 class _Fetcher(Record):

@@ -67,7 +67,7 @@ class Points(Record):
         return self.take(rows).values
 
     def tile_size(self, k: int) -> int:
-        return tile_size(*self.x.shape, k, self.unsplit)
+        return tile_size(len(self.x), self.x.shape[1], k, self.unsplit)
 
     def weigh(self, values: Array) -> Array:
         return values if self.weights is None else self.weights * values

@@ -24,7 +24,9 @@ def block_labels(x: Array, weights: Any, centroids: Array, metric: Metric, settl
         labels = screen.bounds(x, squared_lengths(x - screen.centre)).sure_labels
         return screen.settle(labels, partial(take, x)) if settled else labels
 
-    return parallel.map_chunks(in_tile, tile_size(*x.shape, len(centroids), not settled), x)
+    return parallel.map_chunks(
+        in_tile, tile_size(len(x), x.shape[1], len(centroids), not settled), x
+    )
 
 
 @partial(jax.jit, static_argnames="metric")

@@ -25,7 +25,7 @@ def host_model(found: Clustering, losses: Any, table: Table, lloyd: Lloyd, k: in
     order = np.flatnonzero(found.active)
     if table.starts is None:
         order = order[np.argsort(first_rows(labels, found.active)[order], kind="stable")]
-    numbers = np.zeros(len(found.active), np.int32)
+    numbers: Any = np.zeros(len(found.active), np.int32)
     numbers[order] = np.arange(len(order))
     centroids = found.centroids[order, :d]
     if table.origin is not None:
@@ -76,18 +76,18 @@ def device_model(
     # A dropped cluster repeats the first, which wins every tie, so it is never predicted.
     offsets = jnp.where(active[:, None], offsets, offsets[0])
 
-    origin = 0 if table.origin is None else table.origin
-    centroids, residuals = offsets + (origin if table.origin is None else table.origin[:d]), None
+    origin = jnp.zeros_like(table.centre) if table.origin is None else table.origin
+    centroids, residuals = offsets + origin[:d], None
     if exact:  # The maximum keeps XLA from cancelling the origin before anything is rounded.
         residuals = offsets - (jnp.maximum(centroids, jnp.finfo(offsets.dtype).min) - origin[:d])
     inertia = found.distortion * table.weight
     failed = ~jnp.isfinite(inertia) | lloyd.relocates & (active.sum() < k)
-    failed |= _too_coarse(found, found.centroids + (0 if exact else origin))
+    failed |= too_coarse(found, found.centroids + (0 if exact else origin))
     shared = found.distortion, losses, found.steps, found.converged, failed, residuals
     return Model(centroids, ranks[labels], active, inertia, *shared, lloyd.metric)
 
 
-def _too_coarse(found: Clustering, positions: Array) -> Array:
+def too_coarse(found: Clustering, positions: Array) -> Array:
     """Whether, for over a hundredth of the weight, floats lie a tenth of a radius apart or more."""
     spacings = jnp.finfo(positions.dtype).eps / 2 * jnp.abs(positions).max(1)
     apart = jnp.where(found.active, squared_norm(positions - positions[found.masses.argmax()]), 0)

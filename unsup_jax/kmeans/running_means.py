@@ -83,8 +83,10 @@ class Minibatches(Record):
     def _descend(self, start: Means, rows: Array, weights: Array) -> tuple[Means, Info]:
         def take(state: Means, batch: tuple[Array, Array]) -> tuple[Means, None]:
             rows, weights = batch[0], batch[1] * (state.batches < self.batches)
-            moved = minibatch_update(state.centroids, state.masses, rows, weights, self.metric)
-            return Means(*moved, state.batches + 1), None
+            centroids, masses = minibatch_update(
+                state.centroids, state.masses, rows, weights, self.metric
+            )
+            return Means(centroids, masses, state.batches + 1), None
 
         shape = self.in_round, self.batch_size
         state, _ = lax.scan(take, start, (rows.reshape(*shape, -1), weights.reshape(shape)))

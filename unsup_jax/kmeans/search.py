@@ -73,7 +73,7 @@ class Search(Record):
     def step(self, key: Array, state: Progress, table: Table) -> tuple[Progress, Info]:
         k, start, grown = self.k, state.start, state.size > self.k
         seeds = top_up(
-            fork(key, 0), table, start.centroids, start.active, *start.labels, state.size
+            fork(key, 0), table, start.centroids, start.active, start.labels[0], state.size
         )
         rough = self.lloyd.replace(
             tol=jnp.where(state.last, self.lloyd.tol, jnp.maximum(self.lloyd.tol, ROUGH_TOL)),

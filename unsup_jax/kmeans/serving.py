@@ -13,7 +13,14 @@ from unsup_jax.core import checks
 from unsup_jax.kmeans import formulas, requests
 from unsup_jax.kmeans.centring import narrowed, origin_of, precision_of, shifted
 from unsup_jax.kmeans.formulas import Metric
-from unsup_jax.kmeans.inputs import as_data, as_weights, is_in_program, require_values, zero_row
+from unsup_jax.kmeans.inputs import (
+    as_data,
+    as_weights,
+    in_order,
+    is_in_program,
+    require_values,
+    zero_row,
+)
 from unsup_jax.kmeans.layout import lay_out
 from unsup_jax.kmeans.model import Model
 
@@ -84,7 +91,7 @@ def predict(model: Model, x: Any) -> Array:
     Returns:
         (n,) each row's cluster.
     """
-    return _labels(x, _Centroids.of(model))
+    return _labels(in_order(x, model.columns), _Centroids.of(model))
 
 
 def distances(model: Model, x: Any) -> Array:
@@ -97,7 +104,7 @@ def distances(model: Model, x: Any) -> Array:
     Returns:
         (n, k). Its gradient is 0 where a row equals a centroid.
     """
-    centroids = _Centroids.of(model)
+    x, centroids = in_order(x, model.columns), _Centroids.of(model)
     if parallel.is_sparse(x):
         return _on_sparse(requests.sparse_distances, x, None, centroids)
     if is_in_program(x):
@@ -122,7 +129,7 @@ def score(model: Model, x: Any, weights: Any = None) -> Array:
     Returns:
         A scalar.
     """
-    return -_inertia_and_weight(x, _Centroids.of(model), weights)[0]
+    return -_inertia_and_weight(in_order(x, model.columns), _Centroids.of(model), weights)[0]
 
 
 class _Centroids(NamedTuple):

@@ -49,7 +49,7 @@ class Stream(Record):
     def inertias(self, last: Pass, centroids: Array) -> list[Array]:
         return [last.inertia]
 
-    def relocate(self, last: Pass, centroids: Array, empty: Array) -> Any:
+    def relocate(self, last: Pass, centroids: Any, empty: Array) -> Any:
         """`centroids`, with the empty ones on distinct rows that add most to the inertia."""
         rows, centroids, (slots,) = self.rows, np.array(centroids), np.nonzero(np.asarray(empty))
         errors = rows.map(_errors, centroids, metric=self.metric)

@@ -85,7 +85,7 @@ def entry(array: Array, index: Array) -> Array:
 
 def take(array: Array, rows: Array) -> Array:
     """`array[rows]`, where rows past the end repeat the last."""
-    return array.at[rows].get(mode="clip", wrap_negative_indices=False)
+    return jnp.asarray(array).at[rows].get(mode="clip", wrap_negative_indices=False)
 
 
 def put(array: Array, rows: Array, values: Array) -> Array:

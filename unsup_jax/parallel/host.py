@@ -57,11 +57,13 @@ def _traced(
 
 def _translate(closed: Any) -> Program:
     """A closed jaxpr as a function of NumPy arrays. Its values live in the slots of a list."""
-    jaxpr, blank, slots = closed.jaxpr, [], {}
+    jaxpr = closed.jaxpr
+    blank: list[Any] = []
+    slots: dict[Any, int] = {}
 
     def slot(atom: Any) -> int:
         if isinstance(atom, Literal):
-            blank.append(np.asarray(atom.val, atom.aval.dtype))
+            blank.append(np.asarray(atom.val, atom.aval.dtype))  # type: ignore[attr-defined]
             return len(blank) - 1
         if atom not in slots:
             slots[atom] = len(blank)

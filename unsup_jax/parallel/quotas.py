@@ -40,7 +40,8 @@ def _limits(controller: str, *names: str) -> Iterator[list[int]]:
         for line in OWN_CGROUPS.read_text().splitlines():
             _, controllers, path = line.split(":", 2)
             if controller in controllers.split(","):
-                groups = [own := Path(path.lstrip("/")), *own.parents]
+                own = Path(path.lstrip("/"))
+                groups = [own, *own.parents]
     for group in groups:
         with suppress(OSError, ValueError):
             texts = [(CGROUPS / controller / group / name).read_text() for name in names]
