@@ -1,5 +1,7 @@
 """One restart of k-means: where it starts, and which algorithm takes it on from there."""
 
+from typing import Any
+
 import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import Partial

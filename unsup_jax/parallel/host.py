@@ -19,6 +19,8 @@ from unsup_jax.parallel.schedules import on_cpu
 Result = TypeVar("Result")
 Program = Callable[..., list[Any]]
 
+_MOST_FOLDED = 2**14  # numbers in a constant that is worked out once
+
 
 def on_host(function: Callable[..., Result], *args: Any, **static: Any) -> Result:
     """`function(*args, **static)` on pytrees of arrays, with nothing compiled and NumPy results.
@@ -72,7 +74,18 @@ def _translate(closed: Any) -> Program:
 
     for variable, value in zip(jaxpr.constvars, closed.consts, strict=True):
         blank[slot(variable)] = np.asarray(value)
-    lines = [(_twin(e), [*map(slot, e.invars)], [*map(slot, e.outvars)]) for e in jaxpr.eqns]
+    lines = []
+    for equation in jaxpr.eqns:
+        read, written = [*map(slot, equation.invars)], [*map(slot, equation.outvars)]
+        is_small = all(variable.aval.size <= _MOST_FOLDED for variable in equation.outvars)
+        if is_small and all(blank[place] is not None for place in read):  # a constant
+            with np.errstate(all="ignore"):
+                results = _twin(equation)(*[blank[place] for place in read])
+            for place, result in zip(written, results, strict=True):
+                blank[place] = np.array(result)
+                blank[place].flags.writeable = False  # so that a caller gets a copy
+        else:
+            lines.append((_twin(equation), read, written))
     inputs, outputs = [*map(slot, jaxpr.invars)], [*map(slot, jaxpr.outvars)]
 
     def program(*arguments: Any) -> list[Any]:
