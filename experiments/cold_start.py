@@ -1,7 +1,8 @@
 """Cold start: rating items, and serving users, that have no ratings at all.
 
 Cold items are the films of ml-latest-small whose id is a multiple of 5, known by their genres and
-year. Cold users are generated, since that data set says nothing about its users.
+year. Cold users are generated, since that data set says nothing about its users. For comparison,
+the warm test is every fifth rating of ml-latest-small.
 """
 
 import argparse
@@ -16,15 +17,21 @@ import unsup_jax as uj
 
 GENRES = np.array(["Action", "Comedy", "Drama", "Horror", "Romance", "Sci-Fi"])
 JOBS = np.array(["artist", "engineer", "nurse", "student", "teacher"])
+METHODS = {
+    "bayes": (uj.collaborative, {"method": "bayes"}),
+    "two-tower": (uj.two_tower, {"method": "two-tower"}),
+    "with ids": (uj.two_tower, {"method": "two-tower", "id_rank": 16}),
+}
 
 Problem = tuple["uj.io.IndexedRatings", uj.Ratings]  # the training data, and the test ratings
 
 
-def cold_items(folder: Path) -> Problem:
+def films(folder: Path, cold: bool) -> Problem:
     movielens = uj.io.load_movielens(folder)
     data = uj.io.index_ratings(movielens.ratings, item_features=movielens.items)
     is_cold = data.items.ids.astype(int) % 5 == 0
-    train, test = uj.splits.by_mask(data.ratings, is_cold[data.ratings.items])
+    is_test = is_cold[data.ratings.items] if cold else np.arange(len(data.ratings)) % 5 == 4
+    train, test = uj.splits.by_mask(data.ratings, is_test)
     return dataclasses.replace(data, ratings=train), test
 
 
@@ -64,9 +71,9 @@ def errors(problem: Problem, seeds: int) -> pl.DataFrame:
         "user mean": [means_by(train.users, train.values, train.shape[0])[test.users]],
         "item mean": [means_by(train.items, train.values, train.shape[1])[test.items]],
     }
-    for method, core in [("bayes", uj.collaborative), ("two-tower", uj.two_tower)]:
-        fits = (uj.io.fit_recommender(jax.random.key(s), data, method=method) for s in range(seeds))
-        predictions[method] = [core.predict(fit.model, test.users, test.items) for fit in fits]
+    for name, (core, options) in METHODS.items():
+        fits = (uj.io.fit_recommender(jax.random.key(s), data, **options) for s in range(seeds))
+        predictions[name] = [core.predict(fit.model, test.users, test.items) for fit in fits]
     rmse = [[uj.metrics.rmse(test.values, run) for run in runs] for runs in predictions.values()]
     return pl.DataFrame(
         {"predictor": list(predictions), "rmse": map(np.mean, rmse), "worst": map(np.max, rmse)}
@@ -83,7 +90,8 @@ def main() -> None:
     problems = {"Cold users, generated": cold_users()}
     if arguments.data:
         folder = arguments.data / "ratings" / "ml-latest-small"
-        problems["Cold items, ml-latest-small"] = cold_items(folder)
+        problems["Cold items, ml-latest-small"] = films(folder, cold=True)
+        problems["Warm, ml-latest-small"] = films(folder, cold=False)
     else:
         print("skipping cold items: they need --data")
     figure, panels = uj.plot.new_figure(1, len(problems), panel=(5, 3), squeeze=False)

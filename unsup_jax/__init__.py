@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from unsup_jax.io.saved import load, save
     from unsup_jax.ratings import ranking, splits
     from unsup_jax.ratings.matrix import Ratings
+    from unsup_jax.recommender.comparison import compare
     from unsup_jax.sweeps import sweep
 
 __version__ = "0.1.0"
@@ -36,6 +37,7 @@ __all__ = [
     "Run",
     "anomaly",
     "collaborative",
+    "compare",
     "dqn",
     "envs",
     "estimators",
@@ -60,6 +62,7 @@ _DEFINED_IN = {
     "Run": "core.driver",
     "run": "core.driver",
     "Ratings": "ratings.matrix",
+    "compare": "recommender.comparison",
     "load": "io.saved",
     "save": "io.saved",
     "sweep": "sweeps",

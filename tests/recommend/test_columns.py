@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import unsup_jax as uj
-from unsup_jax.recommender.model import choose_method
+from unsup_jax.recommender.methods import choose_method
 
 RANDOM = np.random.default_rng(0)
 USERS, ITEMS = np.nonzero(RANDOM.random((30, 20)) < 0.4)

@@ -163,6 +163,37 @@ def test_a_fifth_of_the_ratings_is_held_out_and_scored(command):
     assert result["held_out"] == round(len(USERS) / 5) and result["rmse"] < STARS.std() / 3
 
 
+@pytest.mark.parametrize("method", ["", "popularity", "neighbours", "ease", "bpr"])
+def test_each_implicit_method_is_fitted_saved_and_asked_by_id(method, command, folder):
+    liked = USERS % 2 == ITEMS % 2
+    log = pl.DataFrame({"user": USERS[liked], "item": ITEMS[liked], "plays": STARS[liked]})
+    log.write_csv(folder / "plays.csv")
+    chosen = f"--method {method}" if method else ""
+    fitted = command(
+        f"recommend fit plays.csv {chosen} --holdout 0 --model m.uj --plot m.png --json"
+    )
+    assert (fitted["method"], fitted["feedback"]) == (method or "blend", "implicit")
+    for asked in ("top m.uj --user 3", "top m.uj --rated 1 3 5", "similar m.uj --item 3"):
+        found = camps(command(f"recommend {asked} -n 2 --json"))
+        assert found == [1, 1] or (method == "popularity" and len(found) == 2)
+    (folder / "asked.csv").write_text("user,item\n3,1\n3,2\nnobody,1\n")
+    command("predict m.uj asked.csv --out answers.csv")
+    scores = pl.read_csv(folder / "answers.csv")["prediction"]
+    assert scores.is_finite().all() and (scores[0] > scores[1] or method == "popularity")
+
+
+def test_a_recommender_goes_on_only_with_the_same_ids_in_the_same_order(towers, folder):
+    earlier = uj.load(folder / towers)
+    tables = [
+        uj.io.read_table(folder / name) for name in ("ratings.dat", "users.csv", "movies.dat")
+    ]
+    options = {"method": "two-tower", "start": earlier, "steps": 200, "learning_rate": 0.0}
+    later = uj.io.fit_recommender(jax.random.key(1), *tables, **options)
+    np.testing.assert_allclose(later.model.items.vectors, earlier.model.items.vectors, atol=1e-4)
+    with pytest.raises(ValueError, match="another order"):
+        uj.io.fit_recommender(jax.random.key(1), tables[0].cells.reverse(), *tables[1:], **options)
+
+
 def test_a_list_of_values_is_swept(command, folder):
     result = command(f"{FIT} --steps 1,30 --holdout 0 --runs runs.csv --json")
     runs = pl.read_csv(folder / "runs.csv").sort("rmse")

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import unsup_jax as uj
 from unsup_jax.recommender.catalog import UNKNOWN
-from unsup_jax.recommender.model import choose_method
+from unsup_jax.recommender.methods import choose_method
 
 RATINGS = {"who": ["a", "a", "b"], "what": [1, 2, 1], "stars": [5, 0, 3]}
 
@@ -75,9 +75,9 @@ def test_a_pair_rated_twice_keeps_the_latest_rating_and_says_so(times, kept, cap
     [
         ({"r": [5, 3]}, ("bayes", "explicit")),
         ({"r": [1, 0]}, ("bayes", "binary")),
-        ({"r": [1, 1]}, ("als", "implicit")),
-        ({"timestamp": [964982703, 964981247]}, ("als", "implicit")),
-        ({}, ("als", "implicit")),
+        ({"r": [1, 1]}, (None, "implicit")),
+        ({"timestamp": [964982703, 964981247]}, (None, "implicit")),
+        ({}, (None, "implicit")),
     ],
 )
 def test_the_values_tell_the_kind_of_feedback(third, expected):

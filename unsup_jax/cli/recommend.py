@@ -2,8 +2,6 @@
 
 import dataclasses
 import logging
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -20,11 +18,15 @@ from unsup_jax.cli.options import (
     Reading,
     SeedOption,
     check_outputs,
+    column_names,
 )
 from unsup_jax.cli.results import report
 from unsup_jax.cli.sweeping import NO_SWEEP, Floats, Integers, SweepOptions, run_sweep, single
 
 if TYPE_CHECKING:
+    import polars as pl
+    from jax import Array
+
     from unsup_jax.recommender.model import Recommender
 
 log = logging.getLogger(__name__)
@@ -32,11 +34,27 @@ app = App(name="recommend")
 
 FEWEST_TO_SCORE = 100  # ratings; below this, a held-out score says nothing
 
-Split = Literal["random", "per-user", "time", "cold-users", "cold-items"]
+Method = Literal[
+    "bayes", "als", "gradient", "blend", "popularity", "neighbours", "ease", "bpr", "two-tower"
+]
+Split = Literal[
+    "random", "per-user", "time", "leave-one-out", "leave-last-out", "cold-users", "cold-items"
+]
 SavedModel = Annotated[Path, Parameter(help="A file from `recommend fit --model` or uj.save.")]
 FeatureFile = Annotated[Path | None, Parameter(help="A table whose first column is the id.")]
-ColumnName = Annotated[str | None, Parameter(group="Columns of the ratings")]
 Length = Annotated[int, Parameter(name="-n", help="The length of a list.")]
+
+
+@Parameter(name="*", group="Columns of the ratings (found by name, else in this order)")
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Columns:
+    user: Annotated[str | None, Parameter(help="Who.")] = None
+    item: Annotated[str | None, Parameter(help="What.")] = None
+    rating: Annotated[str | None, Parameter(help='How well, or how often; "" for none.')] = None
+    time: Annotated[str | None, Parameter(help='When; "" for none.')] = None
+
+
+FOUND = Columns()
 
 
 @app.command
@@ -46,18 +64,16 @@ def fit(
     *,
     user_features: FeatureFile = None,
     item_features: FeatureFile = None,
-    method: Literal["bayes", "als", "gradient", "two-tower"] | None = None,
+    method: Method | None = None,
     feedback: Literal["explicit", "binary", "implicit"] | None = None,
     rank: Integers = None,
     steps: Integers = None,
     regularization: Floats = None,
     learning_rate: Floats = None,
+    id_rank: Integers = None,
     holdout: float | None = None,
     split: Split = "random",
-    user: ColumnName = None,
-    item: ColumnName = None,
-    rating: ColumnName = None,
-    time: ColumnName = None,
+    columns: Columns = FOUND,
     model: ModelOption = None,
     out: Annotated[OutOption, Parameter(help="Write every user's top 10 here.")] = None,
     plot: Annotated[PlotOption, Parameter(help="Draw the learning curve here.")] = None,
@@ -71,7 +87,7 @@ def fit(
     Parameters
     ----------
     method
-        Default: bayes, or als for implicit feedback.
+        Default: bayes, or for implicit feedback blend, which tunes itself.
     feedback
         Default: implicit for counts or equal ratings, binary if they are 0 or 1, else explicit.
     rank
@@ -81,63 +97,61 @@ def fit(
     regularization
         λ; for two towers, the weight decay.
     learning_rate
-        For gradient and two-tower.
+        For gradient, bpr and two-tower.
+    id_rank
+        For two-tower, the length of a vector for each id, beside the towers'.
     holdout
         The share that is held out for scores; 0 fits only once. Default: 0.2.
     split
         What is held out.
-    user
-        Default: the one that is named so, or else the first.
-    item
-        Default: the one that is named so, or else the second.
-    rating
-        Default: the one that is named so, or else the next that could be. "" for none.
-    time
-        Default: one that is named so or holds dates. "" for none.
     """
     inputs = (ratings, user_features, item_features)
     check_outputs(inputs, model=model, out=out, plot=plot, **sweep.outputs)
     import jax
 
-    from unsup_jax.recommender.model import choose_method
+    from unsup_jax.recommender import methods
 
     tables = [path and reading.table(path) for path in inputs]
-    data = uj.io.index_ratings(
-        *tables, user=user, item=item, rating=rating, time=time, feedback=feedback
-    )
-    chosen, kind = choose_method(data, method, feedback)
-    if chosen in ("als", "gradient") and (user_features or item_features):
+    data = uj.io.index_ratings(*tables, **vars(columns), feedback=feedback)
+    chosen, kind = methods.choose_method(data, method, feedback)
+    if chosen not in methods.WITH_FEATURES and (user_features or item_features):
         log.warning(
-            f"{chosen} takes only titles from features; bayes and two-tower learn from them"
+            f"{chosen or 'blend'} takes only titles from features; "
+            "bayes and two-tower learn from them"
         )
-    if chosen in ("bayes", "als") and learning_rate:
-        raise ValueError("--learning-rate is an option of --method gradient and two-tower")
-    penalty = "weight_decay" if chosen == "two-tower" else "regularization"
-    options = {
-        "rank": rank,
-        "steps": steps,
-        penalty: regularization,
-        "learning_rate": learning_rate,
-    }
+    if chosen not in ("gradient", "bpr", "two-tower") and learning_rate:
+        raise ValueError("--learning-rate is an option of --method gradient, bpr and two-tower")
+    if chosen != "two-tower" and id_rank:
+        raise ValueError("--id-rank is an option of --method two-tower")
+    shapes = {"rank": rank, "steps": steps, "id_rank": id_rank}
+    numbers = {"regularization": regularization, "learning_rate": learning_rate}
+    options = methods.named_for(chosen, shapes | numbers)
 
-    def fit_on(rows: uj.Ratings, key: Any, **setting: Any) -> "Recommender":
+    def fit_on(rows: uj.Ratings, key: "Array", **setting: Any) -> "Recommender":
         part = dataclasses.replace(data, ratings=rows)
         return uj.io.fit_recommender(key, part, method=chosen, feedback=kind, **setting)
 
-    key, train, test = jax.random.key(seed), data.ratings, None
-    if holdout or (holdout is None and len(train) >= FEWEST_TO_SCORE):
-        train, test = _split(key, train, split, holdout or 0.2)
-    setting = single(options)
+    key, held, setting = jax.random.key(seed), None, single(options)
+    if holdout or (holdout is None and len(data.ratings) >= FEWEST_TO_SCORE):
+        held = _split(key, data.ratings, split, holdout or 0.2)
+    train = held.train if held else data.ratings
     if sweep.wanted(options):
         inner, validation = _split(key, train, split, holdout or 0.2)
-        setting |= _best_setting(partial(fit_on, inner), validation, key, options, sweep, kind)
+
+        def score(key: "Array", **setting: Any) -> dict[str, float]:
+            return fit_on(inner, key, **setting).evaluate(validation)
+
+        goal = methods.goal_of(kind)
+        _, best = run_sweep(score, key, options, sweep, static=shapes, compiled=False, **goal)
+        setting |= best.setting
 
     with uj.io.progress_bar("Fitting") as progress:
         fitted = fit_on(train, key, progress=progress, **setting)
-    result = {"method": chosen, "feedback": kind, **setting, "ratings": len(data.ratings)}
+    result = {"method": fitted.method, "feedback": kind, **setting, "ratings": len(data.ratings)}
     result |= {"users": len(data.users), "items": len(data.items)}
-    if test is not None:
-        result |= {"held_out": len(test), **fitted.evaluate(test)}
+    if held:
+        result |= {"held_out": len(held.test), "cold_users": held.cold_users}
+        result |= fitted.evaluate(held.test)
         if model or out:
             with uj.io.progress_bar("Fitting on all ratings") as progress:
                 fitted = fit_on(data.ratings, key, progress=progress, **setting)
@@ -148,6 +162,92 @@ def fit(
     if plot:
         uj.plot.save_figure(plot, uj.plot.recommender_training(fitted.model))
     report(result, json=json, out=out)
+
+
+@app.command
+def compare(
+    ratings: InputFile,
+    /,
+    *,
+    models: str = "popularity,neighbours,bpr,als,default",
+    k: Integers = None,
+    metrics: str = "recall,ndcg",
+    test: Path | None = None,
+    split: Split | None = None,
+    holdout: float | None = None,
+    core: int | None = None,
+    negatives: int | None = None,
+    user_features: FeatureFile = None,
+    item_features: FeatureFile = None,
+    columns: Columns = FOUND,
+    out: Annotated[OutOption, Parameter(help="Write each mean and its interval here.")] = None,
+    per_user: Annotated[Path | None, Parameter(help="Write each user's scores here.")] = None,
+    seed: SeedOption = 0,
+    json: JsonOption = False,
+    reading: Reading = DETECT,
+) -> None:
+    """Compare several recommenders on one split, with 95% intervals over users.
+
+    Parameters
+    ----------
+    models
+        Methods of `recommend fit`, as A,B. `default` is the one for implicit feedback.
+    k
+        The cut-offs, as 10,20. Default: 10.
+    metrics
+        Of recall, ndcg, precision, mrr, map, hit_rate and coverage.
+    test
+        A table of test ratings, in place of a split.
+    split
+        What is held out. Default: random.
+    holdout
+        The share that is held out. Default: 0.2.
+    core
+        First drop users and items until each has this many ratings.
+    negatives
+        Rank a user's test items among this many drawn ones. Default: among all unseen items.
+    """
+    check_outputs([ratings, test, user_features, item_features], out=out, per_user=per_user)
+    if per_user:
+        uj.io.table_suffix(per_user)
+    if test and (split, holdout, core) != (None, None, None):
+        raise ValueError(
+            "--test is a ready split, so it cannot go with --split, --holdout or --core"
+        )
+    import jax
+
+    key, table = jax.random.key(seed), reading.table(ratings)
+    features = [path and reading.table(path) for path in (user_features, item_features)]
+    if test:
+        data, held = uj.io.index_split(table, reading.table(test), *features, **vars(columns))
+    else:
+        data = uj.io.index_ratings(table, *features, **vars(columns))
+        data = data if core is None else data.k_core(core)
+        held = _split(key, data.ratings, split or "random", 0.2 if holdout is None else holdout)
+    with uj.io.progress_bar("Comparing") as progress:
+        found = uj.compare(
+            key,
+            held,
+            column_names(models) or [],
+            k=k or 10,
+            metrics=column_names(metrics) or [],
+            candidates=negatives,
+            user_features=data.user_features,
+            item_features=data.item_features,
+            progress=progress,
+        )
+    if out:
+        uj.io.write_table(out, found.table)
+    if per_user:
+        ids = data.users.columns(found.per_user["user"].to_numpy())["user"]
+        uj.io.write_table(per_user, found.per_user.with_columns(user=ids))
+    header, *cells = found.cells()
+    rows = (
+        found.table.to_dicts() if json else [dict(zip(header, row, strict=True)) for row in cells]
+    )
+    sizes = {"training_ratings": len(held.train), "held_out": len(held.test)}
+    sizes |= {"test_users": found.users, "cold_users": found.cold_users}
+    report(sizes | {"scores": rows}, json=json, out=out)
 
 
 @app.command
@@ -183,7 +283,7 @@ def top(
     if not (user or rated or out):
         raise ValueError("say whose list: --user ID, --rated ITEM=RATING, or --out FILE for all")
     tables = [path and reading.table(path) for path in (user_features, item_features)]
-    recommender = _as_recommender(uj.load(model)).extended(*tables)
+    recommender = uj.io.Recommender.around(uj.load(model)).extended(*tables)
     if rated:
         recommender = recommender.fold_in(_parse_ratings(rated, recommender))
     _show(recommender.top(user, n), out, json)
@@ -206,65 +306,22 @@ def similar(
     """List the items that are most like one item."""
     check_outputs([model, item_features], out=out)
     table = item_features and reading.table(item_features)
-    _show(_as_recommender(uj.load(model)).extended(None, table).similar(item, n), out, json)
+    _show(
+        uj.io.Recommender.around(uj.load(model)).extended(None, table).similar(item, n), out, json
+    )
 
 
-def predict_columns(saved: Any, table: "uj.io.Table") -> dict[str, Any]:
+def predict_columns(saved: object, table: "uj.io.Table") -> dict[str, "pl.Series"]:
     """What `unsup-jax predict` adds to a table of users and items."""
-    from unsup_jax.io.tables import are_numbered
-    from unsup_jax.recommender.columns import find_columns
-
-    recommender = _as_recommender(saved)
-    fitted_on = {role: recommender.columns.get(role, role) for role in ("user", "item")}
-    names = {
-        role: None if are_numbered(table.columns) else table.find(name)
-        for role, name in fitted_on.items()
-    }
-    columns = recommender.predict(*map(table.text, find_columns(table, **names).values()))
-    if strangers := columns["unknown"].count():
-        log.warning(
-            f"{table.source}: {strangers} of {len(table)} rows name a user or item that the model "
-            "does not know, marked in the column `unknown` and scored as having no ratings"
-        )
-    return columns.to_dict()
+    return uj.io.Recommender.around(saved).predict_table(table).to_dict()
 
 
-def _split(key: Any, ratings: "uj.Ratings", split: Split, share: float) -> tuple[Any, Any]:
+def _split(key: "Array", ratings: "uj.Ratings", split: Split, share: float) -> "uj.splits.Split":
     if not 0 < share < 1:
         raise ValueError(f"--holdout must be at least 0 and below 1, but is {share}")
-    if split != "time":
-        return getattr(uj.splits, split.replace("-", "_"))(key, ratings, share)
-    if ratings.times is None:
-        raise ValueError("--split time needs a column of times: name it with --time")
-    return uj.splits.by_time(ratings, share)
-
-
-def _best_setting(
-    fit_with: Callable[..., "Recommender"],
-    validation: "uj.Ratings",
-    key: Any,
-    options: dict[str, Any],
-    sweep: SweepOptions,
-    feedback: str,
-) -> dict[str, Any]:
-    def score(key: Any, **setting: Any) -> dict[str, float]:
-        return fit_with(key, **setting).evaluate(validation)
-
-    goal: dict[str, Any] = {"metric": "rmse", "direction": "min"}
-    if feedback == "implicit":
-        goal = {"metric": "ndcg_at_10", "direction": "max"}
-    _, best = run_sweep(
-        score, key, options, sweep, static=("rank", "steps"), compiled=False, **goal
-    )
-    return best.setting
-
-
-def _as_recommender(saved: Any) -> "Recommender":
-    if isinstance(saved, uj.io.Recommender):
-        return saved
-    if getattr(saved, "saved_as", None) not in ("collaborative.Model", "two_tower.Model"):
-        raise ValueError("the model file holds no recommender: make one with `recommend fit`")
-    return uj.io.Recommender.around(saved)
+    if split in ("time", "leave-last-out") and ratings.times is None:
+        raise ValueError(f"--split {split} needs a column of times: name it with --time")
+    return uj.splits.by_name(key, ratings, split, share)
 
 
 def _parse_ratings(words: list[str], recommender: "Recommender") -> dict[str, float] | list[str]:
@@ -276,7 +333,7 @@ def _parse_ratings(words: list[str], recommender: "Recommender") -> dict[str, fl
         raise ValueError(f"--rated takes words like 318=4.5, not {' '.join(words)}") from None
 
 
-def _show(rows: Any, out: Path | None, json: bool) -> None:
+def _show(rows: "pl.DataFrame", out: Path | None, json: bool) -> None:
     if out:
         uj.io.write_table(out, rows)
     else:

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from unsup_jax.recommender.model import fit_recommender as fit_recommender
     from unsup_jax.recommender.rating_tables import IndexedRatings as IndexedRatings
     from unsup_jax.recommender.rating_tables import index_ratings as index_ratings
+    from unsup_jax.recommender.rating_tables import index_split as index_split
 
 _NAMES_IN = {
     "io.atomic": ["write_atomically"],
@@ -29,7 +30,7 @@ _NAMES_IN = {
     "io.pieces": ["read_pieces"],
     "io.preprocessing": ["Preprocessing", "TableModel", "feature_columns", "prepare"],
     "io.progress": ["progress_bar"],
-    "recommender.rating_tables": ["IndexedRatings", "index_ratings"],
+    "recommender.rating_tables": ["IndexedRatings", "index_ratings", "index_split"],
     "io.reading": ["read_table"],
     "recommender.model": ["Recommender", "fit_recommender"],
     "io.streams": ["open_rows"],

@@ -87,7 +87,9 @@ def _dot(a: ndarray, b: ndarray, *, dimension_numbers: Any, **_: Any) -> ndarray
 
     (summed_a, summed_b), (batch_a, batch_b) = dimension_numbers
     (left, rows), (right, columns) = stacked(a, batch_a, summed_a), stacked(b, batch_b, summed_b)
-    return (left @ right.mT).reshape([*(a.shape[axis] for axis in batch_a), *rows, *columns])
+    # matmul would call BLAS once for each pair of vectors.
+    product = left @ right.mT if rows or columns else np.einsum("bij,bij->b", left, right)
+    return product.reshape([*(a.shape[axis] for axis in batch_a), *rows, *columns])
 
 
 def _windows(

@@ -5,6 +5,8 @@ from typing import Any, Self
 
 import jax
 import numpy as np
+from jax import Array
+from numpy.typing import ArrayLike
 
 from unsup_jax.core import checks
 from unsup_jax.core.precision import in_default_float
@@ -22,27 +24,27 @@ class Ratings(Record):
     Build them with `from_arrays` or `from_sparse`, outside jit. The result can be passed into jit.
     """
 
-    users: Any  # (ratings,)
-    items: Any  # (ratings,)
-    values: Any  # (ratings,)
-    times: Any  # (ratings,) or None
-    seen: Any  # a `Seen`
+    users: Array  # (ratings,)
+    items: Array  # (ratings,)
+    values: Array  # (ratings,)
+    times: Array | None  # (ratings,)
+    seen: Seen
     by_user: Tiles
     by_item: Tiles
     shape: tuple[int, int] = static()  # (users, items), counting those without ratings
     _: KW_ONLY
-    totals: Any = None  # (ratings,): the sum of each pair's values, if any pair came twice
+    totals: Array | None = None  # (ratings,): the sum of each pair's values, if any pair came twice
     is_log: bool = static(default=False)  # whether the values only count how often a pair came
 
     @classmethod
     def from_arrays(
         cls,
-        users: Any,
-        items: Any,
-        values: Any = None,
+        users: ArrayLike,
+        items: ArrayLike,
+        values: ArrayLike | None = None,
         *,
         shape: tuple[int, int] | None = None,
-        times: Any = None,
+        times: ArrayLike | None = None,
     ) -> Self:
         """Ratings from parallel arrays, in their order.
 
@@ -104,7 +106,7 @@ class Ratings(Record):
         """The ratings as implicit feedback: a pair that came twice has the sum of its values."""
         return self.replace(values=self.values if self.totals is None else self.totals)
 
-    def select(self, rows: Any) -> Self:
+    def select(self, rows: ArrayLike) -> Self:
         """The ratings that a boolean mask picks, with the same shape."""
         rows = np.asarray(rows)
         if rows.dtype != bool or rows.shape != (len(self),):
@@ -114,6 +116,11 @@ class Ratings(Record):
         columns = (self.users, self.items, self.values, self.times, self.totals)
         *kept, totals = jax.tree.map(lambda column: np.asarray(column)[rows], columns)
         return self._laid_out(self.shape, *kept).replace(totals=totals, is_log=self.is_log)
+
+    def renumbered(self, users: ArrayLike, items: ArrayLike, shape: tuple[int, int]) -> Self:
+        """The same ratings under other indices: (ratings,) each, of which no pair may repeat."""
+        moved = self.from_arrays(users, items, self.values, shape=shape, times=self.times)
+        return moved.replace(totals=self.totals, is_log=self.is_log)
 
     @classmethod
     def _laid_out(
@@ -135,7 +142,7 @@ class Ratings(Record):
             items.copy(),
             in_default_float(values),
             None if times is None else times.astype(np.float64),
-            Seen(starts, seen),
+            Seen(starts, seen),  # type: ignore[arg-type]
             tiling.fill(tiling.pack(counts), by_user, counts),
             tiling.fill(tiling.pack(item_counts), by_item, item_counts),
             shape,

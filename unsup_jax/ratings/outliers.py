@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 
 FENCE = 10  # typical distances from the median: 6.7 standard deviations of a normal column
-_ENOUGH_ROWS = 2**12  # to set a fence
+_ENOUGH_ROWS = 2**11  # to set a fence
 
 
 def winsorised(features: Array, rows: Array | None = None) -> Array:

@@ -57,8 +57,8 @@ def quality(held_out: Seen, items: Array, users: Array, *, cutoffs: tuple[int, .
 def coverage(items: Array, *, count: int, cutoffs: tuple[int, ...]) -> Array:
     """For each cut-off, the share of `count` items that some list of `items` (users, n) holds."""
     places = jnp.broadcast_to(jnp.arange(items.shape[1]), items.shape)
-    earliest = jnp.full(count, max(cutoffs)).at[items]
-    earliest = earliest.min(places, mode="drop", wrap_negative_indices=False)
+    never = jnp.full(count, max(cutoffs))
+    earliest = never.at[items].min(places, mode="drop", wrap_negative_indices=False)
     return jnp.mean(earliest[:, None] < jnp.array(cutoffs), axis=0)
 
 

@@ -24,7 +24,7 @@ Score = Callable[..., Array]
 """From a batch of queries and the item vectors to scores of shape (batch, items)."""
 
 _SCORES_ON_HOST = 2**23  # NumPy has finished this many before XLA has compiled
-_LISTS_AT_ONCE = 2**13  # that are judged
+_LISTS_AT_ONCE = 2**12  # that are judged
 
 
 class TopN(Record):
@@ -84,8 +84,8 @@ def top_n(
     if users is not None and score is not dot:
         shape = np.shape(users)
     asked, n = n, min(checks.require_count(n, "n"), count)
-    if seen is not None and (users is None or np.shape(users) != shape):
-        raise ValueError(f"users must have the shape {shape} of the queries, not {np.shape(users)}")
+    if seen is not None and (given := users if users is None else np.shape(users)) != shape:
+        raise ValueError(f"users must have the shape {shape} of the queries, not {given}")
     if seen is not None and not isinstance(users, jax.Array):
         users = np.asarray(users).clip(-1, len(seen.starts)).astype(np.int32)
     rows = jax.tree.map(
@@ -165,7 +165,7 @@ def evaluate(
         scores = jax.tree.map(lambda each: each.astype(float).mean(0, where=each == each), scores)
     covered = parallel.on_host(coverage, items, count=test.shape[1], cutoffs=cutoffs)
     scores = scores.replace(coverage=covered)
-    return scores if np.ndim(k) else jax.tree.map(lambda each: each.T[0], scores)
+    return scores if k is not None and np.ndim(k) else jax.tree.map(lambda each: each.T[0], scores)
 
 
 def _top_n(
@@ -187,7 +187,9 @@ def _likeness(items: Array, tables: tuple[Array, Array]) -> Array:
     return scores.at[jnp.arange(len(items)), items].set(-jnp.inf, mode="drop")
 
 
-def _candidates(candidates: ArrayLike | None, shape: tuple[int, ...], count: int) -> Array | None:
+def _candidates(
+    candidates: ArrayLike | None, shape: tuple[int, ...], count: int
+) -> ArrayLike | None:
     if candidates is None:
         return None
     given = checks.as_numbers(candidates, "candidates")

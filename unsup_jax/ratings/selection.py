@@ -44,8 +44,8 @@ def best_items(
     maxima = scores.reshape(rows, size, groups).max(1)[:, order]
     best_groups = order[lax.top_k(maxima, min(n, groups))[1]]
     members = (best_groups[..., None] + groups * _shuffled(size)).reshape(rows, -1)
-    scores, places = lax.top_k(jnp.take_along_axis(scores, members, 1), n)
-    return jnp.where(scores > -jnp.inf, jnp.take_along_axis(members, places, 1), -1), scores
+    scores, best = lax.top_k(jnp.take_along_axis(scores, members, 1), n)
+    return jnp.where(scores > -jnp.inf, jnp.take_along_axis(members, best, 1), -1), scores
 
 
 def _shuffled(count: int) -> Array:

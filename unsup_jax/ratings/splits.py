@@ -162,6 +162,59 @@ def cold_items(key: jax.Array, ratings: Ratings, test_fraction: float = 0.2) -> 
     return _cold(key, ratings, ratings.items, test_fraction)
 
 
+def by_name(key: jax.Array, ratings: Ratings, name: str, test_fraction: float = 0.2) -> Split:
+    """A split as the commands name it.
+
+    Args:
+        key: decides the draw.
+        ratings: all ratings.
+        name: random, per-user, time, leave-one-out, leave-last-out, cold-users or cold-items.
+        test_fraction: the share, where the split has one.
+
+    Returns:
+        The split.
+    """
+    ways = {
+        "random": lambda: random(key, ratings, test_fraction),
+        "per-user": lambda: per_user(key, ratings, test_fraction),
+        "time": lambda: by_time(ratings, test_fraction),
+        "leave-one-out": lambda: leave_one_out(key, ratings),
+        "leave-last-out": lambda: leave_last_out(ratings),
+        "cold-users": lambda: cold_users(key, ratings, test_fraction),
+        "cold-items": lambda: cold_items(key, ratings, test_fraction),
+    }
+    checks.require_choice(name, "split", ways)
+    return ways[name]()
+
+
+def sample_candidates(key: jax.Array, split: tuple[Ratings, Ratings], negatives: int) -> np.ndarray:
+    """For each test user, their test items and some others to rank them among.
+
+    Args:
+        key: decides the draw.
+        split: (train, test).
+        negatives: how many distinct items to draw, evenly, from those that the user has in
+            neither part. Where fewer are left, all of them.
+
+    Returns:
+        (users, c) items, padded with -1. A user without test rows has none.
+    """
+    negatives, generator = checks.require_count(negatives, "negatives"), host_generator(key)
+    (users, items), seen = split[1].shape, [jax.device_get(part.seen) for part in split]
+    held_out = np.diff(seen[1].starts)
+    width = int(min(held_out.max() + negatives, items))
+    checks.require_memory(4 * users * width, f"{width:,} candidates for each of {users:,} users")
+    candidates = np.full((users, width), -1, np.int32)
+    for user in np.flatnonzero(held_out):
+        trained, tested = (each.items[slice(*each.starts[user : user + 2])] for each in seen)
+        taken = np.union1d(trained, tested)
+        free = items - len(taken)
+        places = generator.choice(free, min(negatives, free), replace=False)
+        drawn = places + (taken - np.arange(len(taken))).searchsorted(places, "right")
+        candidates[user, : len(tested) + len(drawn)] = np.append(tested, drawn)
+    return candidates
+
+
 def k_core(ratings: Ratings, k: int, item_k: int | None = None) -> Ratings:
     """Drop users and items with few ratings, again and again, until none is left with few.
 
@@ -196,7 +249,7 @@ def _first_of_each(ratings: Ratings, sort_keys: list[np.ndarray], held_out: np.n
     return by_mask(ratings, place < np.minimum(held_out, np.diff(starts) - 1)[users])
 
 
-def _cold(key: jax.Array, ratings: Ratings, indices: np.ndarray, test_fraction: float) -> Split:
+def _cold(key: jax.Array, ratings: Ratings, indices: ArrayLike, test_fraction: float) -> Split:
     rated, places = np.unique(indices, return_inverse=True)
     return by_mask(ratings, _random_share(key, len(rated), test_fraction)[places])
 

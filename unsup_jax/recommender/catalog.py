@@ -2,17 +2,22 @@
 
 import logging
 import unicodedata
+from collections.abc import Iterable
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import polars as pl
+from numpy.typing import ArrayLike
 
 from unsup_jax.core.record import Record, static
-from unsup_jax.io.tables import Table, as_table, listed
+from unsup_jax.io.tables import Table, TableLike, as_table, listed
 from unsup_jax.recommender.features import Encoding
 
 log = logging.getLogger(__name__)
+
+Ids: TypeAlias = str | int | float | Iterable[Any]
+"""One id, or a sequence of them."""
 
 UNKNOWN = -1
 _NO_BREAK_SPACE = "\N{NO-BREAK SPACE}"
@@ -32,7 +37,7 @@ class Catalog(Record, saved_as="io.catalog.Catalog"):
     def __len__(self) -> int:
         return len(self.ids)
 
-    def indices(self, ids: Any) -> np.ndarray:
+    def indices(self, ids: Ids) -> np.ndarray:
         """The index of one id or of each of many, always as an array; UNKNOWN for a stranger."""
         ids = as_ids(ids)
         if len(ids) < len(self):  # polars is quicker for each id, but rereads the catalog each time
@@ -43,7 +48,7 @@ class Catalog(Record, saved_as="io.catalog.Catalog"):
             found = found.fill_null(ids.replace_strict(others, default=None, return_dtype=pl.Int32))
         return found.fill_null(UNKNOWN).to_numpy()
 
-    def known_indices(self, ids: Any) -> np.ndarray:
+    def known_indices(self, ids: Ids) -> np.ndarray:
         """As `indices`, but a stranger is an error."""
         ids = as_ids(ids)
         indices = self.indices(ids)
@@ -54,16 +59,21 @@ class Catalog(Record, saved_as="io.catalog.Catalog"):
             )
         return indices
 
-    def columns(self, indices: np.ndarray) -> dict[str, pl.Series]:
+    def columns(self, indices: ArrayLike) -> dict[str, pl.Series]:
         """The ids of some indices, and their titles if there are any, as columns of a result."""
         named = {self.kind: self.ids, "title": self.titles}
         return {
-            name: pl.Series(texts[indices].tolist(), dtype=pl.String)
+            name: pl.Series(texts[np.asarray(indices)].tolist(), dtype=pl.String)
             for name, texts in named.items()
             if texts is not None
         }
 
-    def with_features(self, features: Any, id_name: str) -> tuple[Self, np.ndarray]:
+    def subset(self, indices: np.ndarray) -> Self:
+        """The catalog of some indices, which are numbered anew in their order."""
+        titles = None if self.titles is None else self.titles[indices]
+        return self.replace(ids=self.ids[indices], titles=titles)
+
+    def with_features(self, features: TableLike, id_name: str) -> tuple[Self, np.ndarray]:
         """The catalog with a feature table's new ids added, and a feature row for every index.
 
         The ids are in the first column, unless one called `id_name` holds more of the known ids.
@@ -86,7 +96,7 @@ class Catalog(Record, saved_as="io.catalog.Catalog"):
             titles[rows] = _objects(table.text(encoding.title))
         return catalog.replace(titles=titles, encoding=encoding), matrix
 
-    def extended(self, features: Any) -> tuple[Self, np.ndarray]:
+    def extended(self, features: TableLike) -> tuple[Self, np.ndarray]:
         """The catalog with another table's new ids added, and their rows by the saved encoding."""
         if self.encoding is None or not self.encoding.parts:
             raise ValueError(f"the model was fitted without {self.kind} features")
@@ -129,7 +139,7 @@ class Catalog(Record, saved_as="io.catalog.Catalog"):
     @cached_property
     def _index_of(self) -> dict[str | None, int]:
         """By each id as it is, and in its canonical form."""
-        canonical = {_canonical(each): i for i, each in enumerate(self.ids)}
+        canonical = {_canonical(each): i for i, each in enumerate(self.ids) if not each.isascii()}
         return canonical | {each: index for index, each in enumerate(self.ids)}
 
 
@@ -139,7 +149,7 @@ def catalog_of(kind: str, ids: pl.Series) -> Catalog:
     return Catalog(kind, _objects(ids.filter(_all_canonical(ids).is_first_distinct())))
 
 
-def as_ids(ids: Any) -> pl.Series:
+def as_ids(ids: Ids) -> pl.Series:
     """One id or a sequence of them, of any type, as text."""
     if isinstance(ids, pl.Series) and ids.dtype == pl.String:
         return ids

@@ -3,14 +3,14 @@
 import logging
 import re
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Self
 
 import jax
 import numpy as np
 import polars as pl
 
 from unsup_jax.core.record import Record, static
-from unsup_jax.io.tables import ID_NAME, Table, as_table, listed
+from unsup_jax.io.tables import ID_NAME, Table, TableLike, as_table, listed
 from unsup_jax.parallel import on_host
 from unsup_jax.ratings.outliers import winsorised
 
@@ -87,7 +87,7 @@ class Encoding(Record, saved_as="io.features.Encoding"):
     id_column: str | None = static(default=None)
 
     @classmethod
-    def of(cls, table: Any, id_column: str | int = 0) -> Self:
+    def of(cls, table: TableLike, id_column: str | int = 0) -> Self:
         """Learn a rule for each column but that of the ids, and report them."""
         table = as_table(table)
         id_column = table.name(id_column)
@@ -105,7 +105,7 @@ class Encoding(Record, saved_as="io.features.Encoding"):
     def names(self) -> list[str]:
         return [name for part in self.parts for name in part.names]
 
-    def apply(self, table: Any) -> np.ndarray:
+    def apply(self, table: TableLike) -> np.ndarray:
         """The float64 matrix for a table's rows. Columns are matched by name."""
         table = as_table(table)
         for part in self.parts:

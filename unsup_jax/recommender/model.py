@@ -1,24 +1,28 @@
 """Either kind of recommender, fitted on tables and asked by id."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from types import ModuleType
 from typing import Any, Self
 
 import numpy as np
 import polars as pl
+from jax import Array
+from numpy.typing import ArrayLike
 
 import unsup_jax as uj
 from unsup_jax.core import checks
 from unsup_jax.core.record import Record, static
-from unsup_jax.ratings.matrix import Ratings, as_ratings
+from unsup_jax.io.tables import TableLike, are_numbered, as_table
+from unsup_jax.ratings.matrix import Ratings
 from unsup_jax.ratings.ranking import TopN
-from unsup_jax.recommender.catalog import UNKNOWN, Catalog, as_ids, catalog_of
+from unsup_jax.recommender.catalog import UNKNOWN, Catalog, Ids, as_ids, catalog_of
+from unsup_jax.recommender.columns import find_columns
+from unsup_jax.recommender.methods import TWO_TOWER, WITH_FEATURES, choose_method, package_of
 from unsup_jax.recommender.rating_tables import IndexedRatings, index_ratings
 
 log = logging.getLogger(__name__)
 
-METHODS = ("bayes", "als", "gradient", "two-tower")
-FEEDBACKS = ("explicit", "binary", "implicit")
 _MOST_USERS_RANKED, _MOST_COLD_PAIRS = 20_000, 4_000_000  # `evaluate` samples users beyond these
 
 
@@ -34,17 +38,21 @@ class Recommender(Record, saved_as="io.recommender.Recommender"):
 
     @classmethod
     def around(cls, model: Any) -> Self:
-        """A bare model, with the digits of its indices as ids."""
+        """A bare model, with the digits of its indices as ids. A recommender stays as it is."""
+        if isinstance(model, cls):
+            return model
+        if getattr(model, "saved_as", None) not in ("collaborative.Model", "two_tower.Model"):
+            raise ValueError("the model file holds no recommender: make one with `recommend fit`")
         users, items = (
             catalog_of(kind, pl.int_range(count, eager=True).cast(pl.String))
             for kind, count in zip(("user", "item"), model.shape, strict=True)
         )
         if model.saved_as.startswith("collaborative."):
             return cls(model, users, items, {}, model.method, model.feedback)
-        feedback = "implicit" if model.config.loss == "contrastive" else "explicit"
-        return cls(model, users, items, {}, "two-tower", feedback)
+        feedback = "implicit" if model.config.is_contrastive else "explicit"
+        return cls(model, users, items, {}, TWO_TOWER, feedback)
 
-    def predict(self, users: Any, items: Any) -> pl.DataFrame:
+    def predict(self, users: Ids, items: Ids) -> pl.DataFrame:
         """A `prediction` for each pair of ids; one id is paired with every id of the other side.
 
         A stranger is scored as someone without ratings, and `unknown` says where that happened.
@@ -63,7 +71,22 @@ class Recommender(Record, saved_as="io.recommender.Recommender"):
         columns["unknown"] = cases.gather((users == UNKNOWN) + 2 * (items == UNKNOWN))
         return pl.DataFrame(columns)
 
-    def top(self, users: Any = None, n: int = 10) -> pl.DataFrame:
+    def predict_table(self, pairs: TableLike) -> pl.DataFrame:
+        """`predict` for each row of a table, whose columns are found as those of ratings are."""
+        table = as_table(pairs)
+        names = {role: table.find(self.columns.get(role, role)) for role in ("user", "item")}
+        if are_numbered(table.columns):
+            names = dict.fromkeys(names)
+        predicted = self.predict(*map(table.text, find_columns(table, **names).values()))
+        if strangers := predicted["unknown"].count():
+            log.warning(
+                f"{table.source}: {strangers} of {len(table)} rows name a user or item that the "
+                "model does not know, marked in the column `unknown` and scored as having no "
+                "ratings"
+            )
+        return predicted
+
+    def top(self, users: Ids | None = None, n: int = 10) -> pl.DataFrame:
         """The `n` best unseen items of one user, of several, or by default of all."""
         indices = np.arange(len(self.users)) if users is None else self.users.known_indices(users)
         lists = self._core.recommend(self.model, indices, n)
@@ -73,12 +96,12 @@ class Recommender(Record, saved_as="io.recommender.Recommender"):
             columns["prediction"] = self._core.predict(self.model, owners, lists.items[lists.valid])
         return pl.DataFrame(columns)
 
-    def similar(self, item: Any, n: int = 10) -> pl.DataFrame:
+    def similar(self, item: Ids, n: int = 10) -> pl.DataFrame:
         """The `n` items that are most like one item."""
         index = self.items.known_indices([item])
         return pl.DataFrame(self._columns_of(self._core.similar(self.model, index, n)))
 
-    def fold_in(self, ratings: Mapping[Any, float] | Any, user: Any = "new") -> Self:
+    def fold_in(self, ratings: Mapping[Any, float] | Iterable[Any], user: Ids = "new") -> Self:
         """A recommender for one new user, from `{item: rating}` or from a list of liked items."""
         items, values = list(ratings), None
         if hasattr(ratings, "items"):  # a mapping, or a pandas series
@@ -87,9 +110,11 @@ class Recommender(Record, saved_as="io.recommender.Recommender"):
         model = self._core.fold_in(self.model, self.items.known_indices(items), values)
         return self.replace(model=model, users=catalog_of("user", as_ids(user)))
 
-    def extended(self, user_features: Any = None, item_features: Any = None) -> Self:
+    def extended(
+        self, user_features: "TableLike | None" = None, item_features: "TableLike | None" = None
+    ) -> Self:
         """A two-tower recommender that also knows the new ids of these feature tables."""
-        if self.method != "two-tower" and (user_features is not None or item_features is not None):
+        if self.method != TWO_TOWER and (user_features is not None or item_features is not None):
             raise ValueError(
                 f"only two towers take features after fitting; give them to {self.method} in fit"
             )
@@ -121,6 +146,19 @@ class Recommender(Record, saved_as="io.recommender.Recommender"):
         scores |= {f"{name}_at_{n}": value for name, value in vars(quality).items()}
         return {name: float(value) for name, value in scores.items()}
 
+    def model_for(self, data: IndexedRatings) -> Any:
+        """The bare model, to go on from on `data`, whose indices must mean what they mean here."""
+        for own, other in [(self.users, data.users), (self.items, data.items)]:
+            is_alike = np.array_equal(other.indices(own.ids), np.arange(len(own)))
+            if not is_alike or (own.encoding and own.encoding.names) != (
+                other.encoding and other.encoding.names
+            ):
+                raise ValueError(
+                    f"start has other {own.kind}s or features, or has them in another order: "
+                    "keep the rows that it was fitted on first, and add new ones after them"
+                )
+        return self.model
+
     def _lists_to_judge(self, test: Ratings, n: int) -> tuple[np.ndarray, Any]:
         """Lists for a sample of the test's users. Cold items compete only with each other."""
         shuffled = np.random.default_rng(0).permutation
@@ -133,8 +171,8 @@ class Recommender(Record, saved_as="io.recommender.Recommender"):
         return users, items[np.argsort(-scores)[:, :n]]
 
     @property
-    def _core(self) -> Any:
-        return _core_of(self.method)
+    def _core(self) -> ModuleType:
+        return package_of(self.method)
 
     @property
     def _has_intervals(self) -> bool:
@@ -152,7 +190,7 @@ class Recommender(Record, saved_as="io.recommender.Recommender"):
     def _on_scale(self, ratings: list[Any]) -> np.ndarray:
         values = checks.as_numbers(ratings, "ratings")
         checks.require_finite(values, "ratings")
-        scale = self.model.rating_scale if self.method == "two-tower" else self.model.scale
+        scale = self.model.rating_scale if self.method == TWO_TOWER else self.model.scale
         low, high = float(scale.low), float(scale.high)
         if self.feedback != "explicit" or ((low <= values) & (values <= high)).all():
             return values
@@ -161,18 +199,28 @@ class Recommender(Record, saved_as="io.recommender.Recommender"):
 
 
 def fit_recommender(
-    key: Any,
-    ratings: Any,
-    user_features: Any = None,
-    item_features: Any = None,
+    key: Array,
+    ratings: "TableLike | IndexedRatings",
+    user_features: "TableLike | None" = None,
+    item_features: "TableLike | None" = None,
     *,
     method: str | None = None,
     feedback: str | None = None,
     **options: Any,
 ) -> Recommender:
-    """Fit on data frames or tables, or on what `index_ratings` made of them.
+    """Fit a recommender that is asked by id.
 
-    `options` go to `collaborative.fit`, or with `method="two-tower"` to `two_tower.fit`.
+    Args:
+        key: decides every random choice.
+        ratings: a data frame or table, or what `index_ratings` made of one.
+        user_features, item_features: tables with a row for each id. "bayes" and "two-tower" learn
+            from them, and every method takes titles.
+        method: one of `collaborative.fit`'s, or "two-tower". By default that function's default.
+        feedback: "explicit", "binary" or "implicit". By default the table tells.
+        **options: for `collaborative.fit`, or for `two_tower.fit`.
+
+    Returns:
+        The model with its ids, titles and feature encodings.
     """
     if not isinstance(ratings, IndexedRatings):
         data = index_ratings(ratings, user_features, item_features, feedback=feedback)
@@ -181,38 +229,31 @@ def fit_recommender(
     else:
         raise ValueError("these ratings are already indexed: give the features to index_ratings")
     method, feedback = choose_method(data, method, feedback)
-    if method in ("bayes", "two-tower"):
-        options |= {"user_features": data.user_features, "item_features": data.item_features}
-    if method == "two-tower":
-        loss = options.setdefault("loss", "contrastive" if feedback == "implicit" else "rating")
-        feedback = "implicit" if loss == "contrastive" else feedback
-    else:
-        options |= {"method": method, "feedback": feedback}
-    model = _core_of(method).fit(
-        key, as_ratings(data.ratings, implicit=feedback == "implicit"), **options
+    if isinstance(start := options.get("start"), Recommender):
+        options["start"] = start.model_for(data)
+    features = data.user_features, data.item_features
+    model = fit_model(key, data.ratings, *features, method, feedback, options)
+    if method == TWO_TOWER and model.config.is_contrastive:
+        feedback = "implicit"
+    return Recommender(
+        model, data.users, data.items, data.columns, method or model.method, feedback
     )
-    return Recommender(model, data.users, data.items, data.columns, method, feedback)
 
 
-def choose_method(
-    data: IndexedRatings, method: str | None, feedback: str | None
-) -> tuple[str, str]:
-    """The method and the kind of feedback, where not given: the ratings' values tell the kind."""
-    if feedback is None:
-        values = data.ratings.values
-        feedback = "explicit"
-        if data.are_counts or values.min() == values.max():
-            feedback = "implicit"
-            log.warning("the ratings are counts, absent or all equal: they are implicit feedback")
-        elif np.isin(values, (0, 1)).all():
-            feedback = "binary"
-            log.info("the ratings are all 0 or 1, so they count as binary feedback")
-    method = method or ("als" if feedback == "implicit" else "bayes")
-    checks.require_choice(feedback, "feedback", FEEDBACKS)
-    checks.require_choice(method, "method", METHODS)
-    return method, feedback
-
-
-def _core_of(method: str) -> Any:
-    """The package that fits and serves a method. The two share their functions' names."""
-    return uj.two_tower if method == "two-tower" else uj.collaborative
+def fit_model(
+    key: Array,
+    ratings: Ratings,
+    user_features: ArrayLike | None,
+    item_features: ArrayLike | None,
+    method: str | None,
+    feedback: str,
+    options: dict[str, Any],
+) -> Any:
+    """The bare model of either kind. Methods that cannot learn from features go without."""
+    given: dict[str, Any] = {"method": method, "feedback": feedback}
+    if method == TWO_TOWER:
+        is_open = feedback == "implicit" and "config" not in options
+        given = {"loss": "contrastive"} if is_open else {}
+    if method in WITH_FEATURES:
+        given |= {"user_features": user_features, "item_features": item_features}
+    return package_of(method).fit(key, ratings, **given | options)

@@ -2,12 +2,14 @@
 
 import dataclasses
 import logging
-from typing import Any
+from typing import Self
 
 import numpy as np
+import polars as pl
 
-from unsup_jax.io.tables import Table, as_table
+from unsup_jax.io.tables import Table, TableLike, as_table
 from unsup_jax.ratings.matrix import Ratings
+from unsup_jax.ratings.splits import Split, k_core
 from unsup_jax.recommender.catalog import Catalog, catalog_of, ids_in
 from unsup_jax.recommender.columns import find_columns, holds_counts
 
@@ -28,11 +30,25 @@ class IndexedRatings:
     columns: dict[str, str]  # the table's name for the user, the item, the rating and the time
     are_counts: bool = False  # whether the values say how often, rather than how well
 
+    def k_core(self, k: int, item_k: int | None = None) -> Self:
+        """As `splits.k_core`, but the users and items that are dropped lose their indices too."""
+        core = k_core(self.ratings, k, item_k)
+        users, items = np.unique(core.users), np.unique(core.items)
+        places = users.searchsorted(core.users), items.searchsorted(core.items)
+        return dataclasses.replace(
+            self,
+            ratings=core.renumbered(*places, (len(users), len(items))),
+            users=self.users.subset(users),
+            items=self.items.subset(items),
+            user_features=None if self.user_features is None else self.user_features[users],
+            item_features=None if self.item_features is None else self.item_features[items],
+        )
+
 
 def index_ratings(
-    ratings: Any,
-    user_features: Any = None,
-    item_features: Any = None,
+    ratings: TableLike,
+    user_features: "TableLike | None" = None,
+    item_features: "TableLike | None" = None,
     *,
     user: str | None = None,
     item: str | None = None,
@@ -64,11 +80,11 @@ def index_ratings(
     log.info(f"{table.source}: the columns are {roles}")
 
     values, times = _read(table, columns, "rating"), _read(table, columns, "time")
-    users, user_indices, user_matrix = _index("user", table, columns, user_features)
-    items, item_indices, item_matrix = _index("item", table, columns, item_features)
-    triples = Ratings.from_arrays(
-        user_indices, item_indices, values, shape=(len(users), len(items)), times=times
-    )
+    user_ids, item_ids = ids_in(table, columns["user"]), ids_in(table, columns["item"])
+    users, user_matrix = _described("user", user_ids, user_features)
+    items, item_matrix = _described("item", item_ids, item_features)
+    pairs = users.indices(user_ids), items.indices(item_ids)
+    triples = Ratings.from_arrays(*pairs, values, shape=(len(users), len(items)), times=times)
     are_counts = values is None or feedback == "implicit"
     if values is not None and feedback is None:
         are_counts = bool(np.ptp(values) == 0) or holds_counts(columns["rating"], values)
@@ -82,16 +98,48 @@ def index_ratings(
     return IndexedRatings(triples, users, items, user_matrix, item_matrix, columns, are_counts)
 
 
-def _index(
-    kind: str, table: Table, columns: dict[str, str], features: Any
-) -> tuple[Catalog, np.ndarray, np.ndarray | None]:
-    ids = ids_in(table, columns[kind])
+def index_split(
+    train: TableLike,
+    test: TableLike,
+    user_features: "TableLike | None" = None,
+    item_features: "TableLike | None" = None,
+    **options: str | None,
+) -> tuple[IndexedRatings, Split]:
+    """Index a split that comes as two tables, with one set of indices.
+
+    Args:
+        train, test: tables of ratings.
+        user_features, item_features, **options: as for `index_ratings`.
+
+    Returns:
+        The indexed training ratings, whose catalogs hold the test's ids too, and the split.
+    """
+    parts = [index_ratings(table, **options) for table in (train, test)]
+
+    def joined(kind: str, catalogs: list[Catalog]) -> pl.Series:
+        return pl.Series(parts[0].columns[kind], [each for c in catalogs for each in c.ids])
+
+    users, user_matrix = _described("user", joined("user", [p.users for p in parts]), user_features)
+    items, item_matrix = _described("item", joined("item", [p.items for p in parts]), item_features)
+
+    def renumbered(part: IndexedRatings) -> Ratings:
+        rows = users.indices(part.users.ids)[part.ratings.users]
+        columns = items.indices(part.items.ids)[part.ratings.items]
+        return part.ratings.renumbered(rows, columns, (len(users), len(items)))
+
+    split = Split(*map(renumbered, parts))
+    described = users, items, user_matrix, item_matrix
+    return IndexedRatings(split.train, *described, parts[0].columns, parts[0].are_counts), split
+
+
+def _described(
+    kind: str, ids: pl.Series, features: "TableLike | None"
+) -> tuple[Catalog, np.ndarray | None]:
     catalog = catalog_of(kind, ids)
-    indices = catalog.indices(ids)
     if features is None:
-        return catalog, indices, None
-    catalog, matrix = catalog.with_features(features, columns[kind])
-    return catalog, indices, matrix if matrix.size else None
+        return catalog, None
+    catalog, matrix = catalog.with_features(features, ids.name)
+    return catalog, matrix if matrix.size else None
 
 
 def _read(table: Table, columns: dict[str, str], role: str) -> np.ndarray | None:

@@ -61,7 +61,7 @@ class Data(Record):
     histories: Histories  # without the validation rows
     feature_scales: tuple[FeatureScale, FeatureScale]
     seen: Seen
-    is_resolved: Array  # whether the features kept their differences
+    is_resolved: Array | bool  # whether the features kept their differences
 
 
 class Batch(Record):

@@ -105,8 +105,10 @@ class _Ensemble(Record):
         config = config or (start.config.replace(steps=None) if start else Config())
         config = preparing.checked(config.replace(**options), optimizer, start)
         given = [params_in(config.tower(side)) for side in SIDES]
-        scales = start and (start.users.scale, start.items.scale, start.rating_scale)
-        return cls(Member(config, optimizer, given, start and start.learned), scales)
+        if start is None:
+            return cls(Member(config, optimizer, given, None), None)
+        scales = start.users.scale, start.items.scale, start.rating_scale
+        return cls(Member(config, optimizer, given, start.learned), scales)
 
     def prepare(self, data: Raw | Data) -> Data:
         if isinstance(data, Data):

@@ -108,7 +108,7 @@ def _apply(module: Module, params: ArrayTree, row: Array) -> Array:
         return jnp.asarray(module.apply(params, row))  # type: ignore[arg-type]
     from flax import nnx
 
-    graph, state, rest = nnx.split(module, nnx.Param, ...)
+    graph, state, rest = nnx.split(module, nnx.Param, ...)  # type: ignore[misc]
     state = nnx.clone(state)
     nnx.replace_by_pure_dict(state, params)  # type: ignore[arg-type]
     return nnx.merge(graph, state, rest, copy=True)(row)

@@ -1,7 +1,7 @@
 """Entry: checking the options and the input, and scaling the features in float64."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -77,13 +77,14 @@ def prepare(raw: Raw, config: Config, earlier: Scales | None) -> Data:
         raise ValueError(
             f"every rating is {values[0]:g}, which is implicit feedback: use loss='contrastive'"
         )
-    features = [_feature_matrix(raw[1 + s], s, ratings.shape[s], config, earlier) for s in SIDES]
+    given = raw[1:]
+    features = [_feature_matrix(given[s], s, ratings.shape[s], config, earlier) for s in SIDES]
     _require_memory(features, config)
 
     users, items = (
         precisely(_scaled_side, features[s], indices[s], earlier and earlier[s]) for s in SIDES
     )
-    scaled, counts, scales = zip(users, items, strict=True)
+    scaled, counts, scales = (users[0], items[0]), (users[1], items[1]), (users[2], items[2])
     rating_scale = in_default_float(precisely(_rating_scale, values, earlier and earlier[2]))
     examples = Examples(in_default_float(scaled), indices, values, counts, rating_scale)
     # Without the barrier, XLA would work through closed-over data at compile time, slowly.
@@ -93,7 +94,7 @@ def prepare(raw: Raw, config: Config, earlier: Scales | None) -> Data:
     if config.is_contrastive and config.id_rank and validation.rows.size:
         validation = with_seen(validation, examples.indices, ratings.seen)
     histories = histories_of(examples, validation, config, hide=True)
-    is_resolved = np.True_
+    is_resolved: Array | bool = True
     for matrix, scale in zip(features, scales, strict=True):
         if isinstance(matrix, jax.core.Tracer):  # it was rounded before it could be centred
             is_resolved = scale.is_resolved() & is_resolved
@@ -105,14 +106,24 @@ def histories_of(examples: Examples, held: Validation, config: Config, *, hide: 
     return gather_histories(examples, held.rows, hide, use_history=config.use_history, chunk=chunk)
 
 
+def where_it_lies(function: Callable[..., Result], *arguments: object) -> Result:
+    """A small formula: on an accelerator if its arrays are there, else with nothing compiled."""
+    if _are_on_device(arguments):
+        return jax.jit(function)(*arguments)
+    return parallel.on_host(function, *arguments)
+
+
 def precisely(function: Callable[..., Result], *arguments: object) -> Result:
-    """A formula in float64 on the host, also for arrays that a trace closes over."""
-    leaves = jax.tree.leaves(arguments)
-    on_device = not parallel.on_cpu() and any(isinstance(leaf, jax.Array) for leaf in leaves)
-    if on_device or any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
+    """The same, but in float64 on the host, also for arrays that a trace closes over."""
+    if _are_on_device(arguments):
         return jax.jit(function)(*arguments)
     with jax.core.eval_context(), jax.enable_x64(True):
         return parallel.on_host(function, *arguments)
+
+
+def _are_on_device(arguments: object) -> bool:
+    kind = parallel.by_schedule(cpu=jax.core.Tracer, accelerator=jax.Array)
+    return any(isinstance(leaf, kind) for leaf in jax.tree.leaves(arguments))
 
 
 def _scaled_side(
@@ -134,7 +145,7 @@ def _feature_matrix(
     name = f"{kind}_features"
     if features is None and not config.use_history:
         raise ValueError(f"with use_history=False, {name} must be given")
-    matrix = np.zeros((count, 0)) if features is None else checks.as_matrix(features, name)
+    matrix: Any = np.zeros((count, 0)) if features is None else checks.as_matrix(features, name)
     if len(matrix) < count:
         raise ValueError(f"{name} has {len(matrix)} rows, but the ratings have {count} {kind}s")
     if earlier and (columns := len(earlier[:2][side].origin)) != matrix.shape[1]:

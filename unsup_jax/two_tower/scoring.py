@@ -34,7 +34,7 @@ class Vectors(Record):
 
     def predict(self, users: Array, items: Array, *, fallback: bool) -> Array:
         chex.assert_equal_shape([users, items])
-        strangers = self.averages if fallback else (jnp.nan, jnp.nan)
+        strangers = self.averages if fallback else (None, None)
         vectors = map(_rows, (self.users, self.items), (users, items), strangers)
         cosines = jnp.einsum("pd,pd->p", *vectors)
         return cosines if self.scale is None else self.scale.to_rating(cosines)
@@ -44,7 +44,7 @@ def popularity_bonus(counts: Array, weight: Array) -> Array:
     return weight * jnp.log(jnp.where(counts > 0, counts / counts.mean(), 1))
 
 
-def appeal(users: Array, tables: tuple[Array, Array, Array, Array]) -> Array:
+def appeal(users: Array, tables: tuple[Array, Array, Array, Array | None]) -> Array:
     """(users, items) scores, given item vectors and bonuses, user vectors and a stranger's."""
     item_vectors, bonus, user_vectors, stranger = tables
     return _rows(user_vectors, users, stranger) @ item_vectors.T + bonus
@@ -68,11 +68,12 @@ def embed_newcomer(
     values: Array,
 ) -> Array:
     """The vector (1, length) of one user with scaled `features`, who gave `items` those values."""
-    terms = history.terms(scale.deviations(values), _rows(descriptions, items, jnp.nan))
+    terms = history.terms(scale.deviations(values), _rows(descriptions, items))
     sums = terms.sum(0, keepdims=True) if config.use_history else None
     return embed(params, config, features, sums, side=USERS)
 
 
-def _rows(table: Array, indices: Array, missing: Array | float) -> Array:
-    """The rows at `indices`, and `missing` past the end, where JAX would give the last row."""
-    return jnp.where((indices < len(table))[:, None], table.take(indices, 0, mode="clip"), missing)
+def _rows(table: Array, indices: Array, stranger: Array | None = None) -> Array:
+    """The rows at `indices`. Past the end, where JAX would give the last, `stranger` or NaN."""
+    rows = table.at[indices].get(mode="fill", wrap_negative_indices=False)
+    return rows if stranger is None else jnp.where((indices < len(table))[:, None], rows, stranger)

@@ -19,7 +19,7 @@ from unsup_jax.two_tower.config import ITEMS, USERS
 from unsup_jax.two_tower.history import with_unrated
 from unsup_jax.two_tower.model import Model, Side
 from unsup_jax.two_tower.networks import unit
-from unsup_jax.two_tower.preparing import precisely
+from unsup_jax.two_tower.preparing import precisely, where_it_lies
 from unsup_jax.two_tower.scaling import FeatureScale
 from unsup_jax.two_tower.scoring import Vectors
 
@@ -38,7 +38,7 @@ def predict(model: Model, users: ArrayLike, items: ArrayLike, *, fallback: bool 
         A rating for each pair, or after contrastive training its score, a cosine.
     """
     size = parallel.by_schedule(cpu=2**14, accelerator=2**20)
-    return for_pairs(_predict, Vectors.of(model), users, items, fallback, size)
+    return for_pairs(Vectors.predict, Vectors.of(model), users, items, fallback, size)
 
 
 def recommend(
@@ -67,8 +67,8 @@ def recommend(
     if popularity is None:
         popularity = 0.0 if model.config.is_contrastive else _POPULARITY
     users = as_asked(users, "users", model.shape[0], fallback)
-    bonus = parallel.on_host(scoring.popularity_bonus, model.items.counts, popularity)
-    stranger = model.users.average if fallback else np.float32(np.nan)
+    bonus = where_it_lies(scoring.popularity_bonus, model.items.counts, popularity)
+    stranger = model.users.average if fallback else None
     tables = model.items.vectors, bonus, model.users.vectors, stranger
     return ranking.top_n(
         users, tables, n, seen=model.seen, users=users, score=scoring.appeal, candidates=candidates
@@ -88,7 +88,7 @@ def similar(model: Model, items: ArrayLike, n: int = 10) -> TopN:
     """
     vectors = model.items.vectors
     if model.config.id_rank:
-        vectors = parallel.on_host(unit, vectors)
+        vectors = where_it_lies(unit, vectors)
     return ranking.neighbours(vectors, vectors, items, n)
 
 
@@ -116,7 +116,7 @@ def add_items(model: Model, features: ArrayLike) -> Model:
         The model with those items at the next indices.
     """
     scaled = _scaled(model.items, features)
-    descriptions = parallel.on_host(with_unrated, model.item_descriptions, scaled)
+    descriptions = where_it_lies(with_unrated, model.item_descriptions, scaled)
     return model.replace(items=_extended(model, ITEMS, scaled), item_descriptions=descriptions)
 
 
@@ -137,19 +137,15 @@ def fold_in(
     Returns:
         A model whose only user, index 0, is the new one.
     """
-    seen, values = newcomers_ratings(items, values, model.shape[1], model.rating_scale.high)
-    if features is None:
-        scaled = np.zeros((1, len(model.users.scale.origin)), values.dtype)
-    else:
+    liked, are_counts = model.rating_scale.high, model.config.is_contrastive
+    seen, values = newcomers_ratings(items, values, model.shape[1], liked, add=are_counts)
+    scaled: ArrayLike = np.zeros((1, len(model.users.scale.origin)), values.dtype)
+    if features is not None:
         scaled = _scaled(model.users, checks.as_numbers(features, "features").reshape(1, -1))
     known = model.users.weights, model.config, model.rating_scale, model.item_descriptions
-    vectors = parallel.on_host(scoring.embed_newcomer, *known, scaled, seen.items, values)
+    vectors = where_it_lies(scoring.embed_newcomer, *known, scaled, seen.items, values)
     users = model.users.replace(vectors=vectors, counts=np.array([len(values)], np.int32))
     return model.replace(users=users, seen=seen)
-
-
-def _predict(vectors: Vectors, users: Array, items: Array, fallback: bool) -> Array:
-    return parallel.on_host(Vectors.predict, vectors, users, items, fallback=fallback)
 
 
 def _scaled(side: Side, features: ArrayLike) -> Array:
@@ -165,7 +161,7 @@ def _extended(model: Model, side: int, features: Array) -> Side:
     added = parallel.serve(
         scoring.embed_unrated, (own.weights, model.config), (features,), size, **static
     )
-    vectors, counts = parallel.on_host(_appended, own.vectors, own.counts, added)
+    vectors, counts = where_it_lies(_appended, own.vectors, own.counts, added)
     return own.replace(vectors=vectors, counts=counts)
 
 

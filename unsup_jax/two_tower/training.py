@@ -46,7 +46,7 @@ class State(Record):
 
     @property
     def learned(self) -> Learned:
-        return Learned(self.average, self.ids and self.ids.vectors)
+        return Learned(self.average, self.ids.vectors if self.ids else None)
 
 
 class Member(Record):
@@ -190,10 +190,14 @@ class EarlyStopping(Record):
         )
         state, loss = batches.state, batches.loss
         improved = loss < (watched.best_loss if data.validation.rows.size else jnp.inf)
-        best = optax.tree.where(improved, (state.learned, loss), (watched.best, watched.best_loss))
+        best, best_loss = optax.tree.where(
+            improved, (state.learned, loss), (watched.best, watched.best_loss)
+        )
         since_best = jnp.where(improved, 0, watched.since_best + 1)
         info = {"loss": loss, "training_loss": state.training_loss, "batches": state.steps}
-        return Watched(state, *best, since_best), info | {"stop": since_best >= config.patience}
+        return Watched(state, best, best_loss, since_best), info | {
+            "stop": since_best >= config.patience
+        }
 
     def result(self, watched: Watched, data: Data) -> Learned:
         return watched.best
