@@ -19,6 +19,7 @@ CELLS = {
     "shuffled": RANDOM.permutation(ROWS),
     "order": 70_000 + 2 * USERS + ITEMS // 10,
     "plays": np.exp(RANDOM.uniform(0, 12.7, len(ROWS))).astype(int),
+    "hours": np.exp(RANDOM.normal(1, 2, len(ROWS))).round(1),
     "few": RANDOM.geometric(0.2, len(ROWS)),
     "epoch": 1_700_000_000 + RANDOM.integers(10**7, size=len(ROWS)),
     "dates": (np.datetime64("2024-01-01") + RANDOM.integers(300, size=len(ROWS))).astype(str),
@@ -37,6 +38,8 @@ def table_of(layout):
     [
         ("id:serial user_id:U item_id:I stars:R", "stars", None, "explicit"),
         ("id:shuffled who:U what:I how:R", "how", None, "explicit"),
+        ("Beleg:shuffled Kunde:U Artikel:I Note:R", "Note", None, "explicit"),
+        ("u:U i:I x:hours", "x", None, "implicit"),
         ("n:serial a:U b:I c:R d:epoch", "c", "d", "explicit"),
         ("order_id:order customer_id:U product_id:I", None, None, "implicit"),
         ("InvoiceNo:order StockCode:I Quantity:R CustomerID:U", "Quantity", None, "implicit"),

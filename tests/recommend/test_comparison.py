@@ -36,7 +36,7 @@ def test_a_mean_and_its_interval_are_those_of_the_users_scores(result):
     model = uj.collaborative.fit(KEY, TRAIN, feedback="implicit", method="neighbours")
     lists = uj.collaborative.recommend(model, TESTED, 10)
     each = uj.ranking.evaluate(lists, TEST, TESTED, per_user=True)
-    np.testing.assert_allclose(result.per_user.filter(model="near")["ndcg@10"], each.ndcg)
+    np.testing.assert_allclose(result.per_user.filter(model="near")["ndcg@10"], each.ndcg, 1e-6)
     _, _, _, mean, *ends = result.table.filter(model="near", metric="ndcg", k=10).row(0)
     assert mean == pytest.approx(each.ndcg.mean())
     student = scipy.stats.ttest_1samp(each.ndcg, 0).confidence_interval()

@@ -11,6 +11,7 @@ import polars as pl
 from unsup_jax.io.tables import ID_NAME, Table, are_numbered
 
 NO_COLUMN = ""  # given for the rating or the time, it says that the table has none
+_LONGEST_SCALE = 11  # distinct values, as in 0 to 10, that are never taken for counts
 _ENOUGH_ROWS = 20  # for a pattern in the cells to be no accident
 
 _ID = "(id|uuid|no|num|number|code|key|idx|index)"
@@ -98,9 +99,11 @@ def holds_counts(column: str, values: np.ndarray) -> bool:
     is_rating = any(re.fullmatch(pattern, _words(column)) for pattern in _NAMES["rating"])
     if _COUNT_NAME.fullmatch(_words(column)) and not is_rating:
         return True
-    if values.min() < 0 or (values % 1).any() or pl.Series(values).n_unique() <= 11:
+    if values.min() < 0 or pl.Series(values).n_unique() <= _LONGEST_SCALE:
         return False
     middle, top = np.quantile(values, [0.5, 0.99]) - values.min()
+    if (values % 1).any():  # such as hours
+        return bool(middle < top / 10) and not is_rating
     return bool(middle < top / 5 or top > (1000 if is_rating else 100))
 
 
@@ -111,14 +114,14 @@ def _words(column: str) -> str:
 
 def _doubt_as_ids(table: Table, column: str) -> int:
     """0 for a column that may well hold users or items, and more the less likely it is to."""
-    words, cells = _words(column), table.text(column)
+    words = _words(column)
     is_own_id = _ROW_NAME.fullmatch(words) or _EVENT_NAME.fullmatch(words)
-    if is_own_id and cells.is_unique().all():
+    if is_own_id and _never_repeats(table, column):
         return 1
     if table.is_time(column) or _TIME_NAME.fullmatch(words) or _COUNT_NAME.fullmatch(words):
         return 2
     is_first_of_many = column == table.columns[0] and len(table.columns) > 3
-    if is_first_of_many and len(table) >= _ENOUGH_ROWS and _counts_rows(table.values[column]):
+    if is_first_of_many and len(table) >= _ENOUGH_ROWS and _never_repeats(table, column):
         return 2
     # An order's number stands in for the user, unless another column says whose order it is.
     others = (c for c in table.columns if c != column and _looks_like_ids(table, c))
@@ -130,8 +133,8 @@ def _looks_like_ids(table: Table, column: str) -> bool:
     return is_text or bool(ID_NAME.fullmatch(column))
 
 
-def _counts_rows(values: pl.Series) -> bool:
-    return not values.has_nulls() and bool((values.diff() == 1).all())
+def _never_repeats(table: Table, column: str) -> bool:
+    return table.text(column).n_unique() == len(table)
 
 
 def _is_time(table: Table, column: str) -> bool:
