@@ -9,6 +9,7 @@ from unsup_jax.anomaly.matrices import matmul
 
 LLOYD_STEPS = 4
 FAR_SEEDS = 4
+SPARSE_PRIOR = 10  # rows
 
 
 def seeds(z: Array, weights: Array, rows: Array, used: ArrayLike) -> Array:
@@ -47,8 +48,11 @@ def lloyd(
         costs = jnp.where(numbers < used, norms - 2 * matmul(centroids, z), jnp.inf)
         labels = jnp.where(costs == costs.min(0), numbers, len(numbers)).min(0)  # a fast argmin
         shares = (labels == numbers) * weights
-        counts = matmul(shares, present.T) if gaps else shares.sum(1, keepdims=True)
-        return labels, matmul(shares, z.T) / jnp.maximum(counts, 1e-6)
+        counts = jnp.maximum(shares.sum(1, keepdims=True), 1e-6)
+        if gaps:  # a mean of a cluster's few values leans towards the column's median, 0
+            known = matmul(shares, present.T)
+            counts = jnp.maximum(known + SPARSE_PRIOR * (1 - known / counts) ** 4, 1e-6)
+        return labels, matmul(shares, z.T) / counts
 
     return lax.fori_loop(0, LLOYD_STEPS, step, (jnp.zeros(len(weights), int), centroids))
 

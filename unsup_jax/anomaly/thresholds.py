@@ -66,15 +66,18 @@ def threshold_for_rate(
 def gap_offsets(scores: Array, weights: Array, lacking: Array, rate: ArrayLike, gaps: int) -> Array:
     """How much higher ε would be for the rows that lack 0, 1, ..., `gaps` values than for all.
 
-    A small group is compared with the whole at a rate that it can measure, and half believed.
+    A small group goes as far as it can measure, and from there takes the shape of the whole's tail.
     """
     groups = weights * (lacking == jnp.arange(gaps + 1)[:, None])
     sizes = groups.sum(1)
-    rates = jnp.clip(5 / jnp.maximum(sizes, 1), rate, jnp.maximum(rate, 0.5))
+    measurable = jnp.clip(5 / jnp.maximum(sizes, 1), rate, jnp.maximum(rate, 0.25))
+    rates = jnp.stack([jnp.full_like(measurable, 0.5), measurable, 0 * measurable + rate], axis=1)
     threshold = functools.partial(threshold_for_rate, scores)
-    own = jax.vmap(threshold)(rates, groups, sizes / 10)
-    whole = threshold(rates, weights, weights.sum() / 10)
-    return jnp.where(sizes > 1, (own - whole) * sizes / (sizes + 10), 0)
+    median, low, _ = jax.vmap(threshold)(rates, groups, sizes / 10).T
+    usual, usual_low, whole = threshold(rates, weights, weights.sum() / 10).T
+    width = jnp.clip((median - low + 1e-3) / (usual - usual_low + 1e-3), 0.1, 10)
+    own = low + width * (whole - usual_low)
+    return jnp.where(sizes >= 5, (own - whole) * sizes / (sizes + 3), 0)
 
 
 def calibrate(

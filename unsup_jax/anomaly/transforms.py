@@ -162,6 +162,7 @@ def measure_spreads(z: Array) -> Spreads:
     # A column may differ from its median only in the later rows, or nowhere.
     least, median, most, extreme = jnp.where(quantiles > 0, quantiles, sizes.max(0))
     narrow, wide = median / _z(0.75), jnp.minimum(extreme, 10 * most) / _z(0.995)
+    narrow = jnp.minimum(narrow, wide)  # as for two modes, which must not look like one
     # Where most rows hold one value, the step is the way to the bulk of the others.
     is_tied = 2 * (sizes > 0).sum(0) < (~jnp.isnan(z)).sum(0)
     steps = jnp.where(is_tied, median, least)
