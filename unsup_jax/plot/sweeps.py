@@ -136,9 +136,12 @@ def _panel(axes: Axes, summary: pl.DataFrame, name: str, others: list[str]) -> N
     for line in lines:
         line = line.sort("_place")
         label = ", ".join(f"{other} = {_short(line[other][0])}" for other in others)
-        style = {"label": label} if labelled else {"color": "C0"}
-        (drawn,) = axes.plot(line["_place"], line["mean"], "o-", markersize=4, **style)
-        axes.vlines(*line["_place", "mean_low", "mean_high"], drawn.get_color(), alpha=0.6)
+        shown, colour = (label, None) if labelled else (None, "C0")
+        (drawn,) = axes.plot(
+            line["_place"], line["mean"], "o-", markersize=4, label=shown, c=colour
+        )
+        places, low, high = line["_place", "mean_low", "mean_high"]
+        axes.vlines(places, low, high, color=drawn.get_color(), alpha=0.6)
     if len(failed := summary.filter(pl.col("failed") > 0)):
         top = axes.get_xaxis_transform()
         axes.plot(failed["_place"], [0.98] * len(failed), "kx", transform=top, label="failed runs")

@@ -46,7 +46,8 @@ def _is_too_fine(table: np.ndarray) -> bool:
 
 def _tables(roots: tuple[object, ...]) -> Iterator[np.ndarray]:
     """The arrays and data frames nearest to the roots, by way of the user's own functions."""
-    waiting, seen = deque(roots), set()
+    waiting = deque(roots)
+    seen: set[int] = set()
     while waiting and len(seen) < MOST_VISITS:
         value = waiting.popleft()
         if id(value) in seen or isinstance(value, type | ModuleType | jax.Array):

@@ -96,14 +96,15 @@ def halving(
 
     begun = execute(plan(job), set(range(sizes[0] * len(job.seeds))))
     point_out_trouble([], begun)
-    carried = {run: (_state(outcome), np.int32([0, 1])) for run, outcome in begun.items()}
+    carried = {run: (_state(outcome), np.array([0, 1], np.int32)) for run, outcome in begun.items()}
     job = dataclasses.replace(
         job, function=partial(_advance, algorithm, data, score), carried=carried
     )
     groups = plan(job)
 
     costs = np.multiply(sizes, np.diff(ends, prepend=0)) * len(job.seeds)
-    settings, rungs = list(range(sizes[0])), []
+    settings = list(range(sizes[0]))
+    rungs: list[Sweep] = []
     for rung, (first, last) in enumerate(pairwise([0, *ends])):
         if rungs:
             order, _ = rungs[-1].ranking(metric, direction)
@@ -113,7 +114,8 @@ def halving(
             if progress:
                 progress(int(costs[:rung].sum() + costs[rung] * done // runs), int(costs.sum()))
 
-        rungs.append(_rung(job, groups, settings, np.int32([first, last - first]), report))
+        counts = np.array([first, last - first], np.int32)
+        rungs.append(_rung(job, groups, settings, counts, report))
     return Halving(rungs, ends, metric, direction)
 
 
