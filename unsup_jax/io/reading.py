@@ -125,6 +125,8 @@ def _read_sheet(
 ) -> Table:
     import fastexcel
 
+    logging.getLogger("fastexcel.types.dtype").setLevel(logging.ERROR)  # it warns of empty columns
+
     def load(first_row: int, dtypes: Literal["string", "float"] | None = None) -> pl.DataFrame:
         return book.load_sheet(
             sheet or 0, header_row=None, skip_rows=first_row, schema_sample_rows=None, dtypes=dtypes
