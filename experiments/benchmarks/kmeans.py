@@ -59,11 +59,11 @@ def same_work(n: int, d: int, k: int, restarts: int) -> float:
     peers = [Side("scikit-learn", lambda: KMeans(k, **options).fit(x).inertia_, float)]
     if intel := peer("sklearnex.cluster"):
         peers.append(Side("sklearnex", lambda: intel.KMeans(k, **options).fit(x).inertia_, float))
-    if faiss := peer("faiss"):
+    if faiss := peer("faiss"):  # on a few columns it is far behind, and runs once
         model = faiss.Kmeans(
             d, k, niter=STEPS, nredo=restarts, max_points_per_centroid=n, min_points_per_centroid=1
         )
-        peers.append(Side("faiss", lambda: model.train(x), float))
+        peers.append(Side("faiss", lambda: model.train(x), float, repeats=int(d > 4)))
     title = f"Same work: n = {n}, d = {d}, k = {k}, {restarts} restarts (quality: inertia)"
     timings = compare(title, Side("unsup_jax", ours, float), *peers, repeats=3)
     return min(timings[side.name].warm for side in peers) / timings["unsup_jax"].warm

@@ -75,7 +75,8 @@ def tile_size(n: int, d: int, k: int, unsplit: bool = False) -> int:
     if n < 2048:
         return min(n, 192)
     most = 320 if not unsplit and k <= 256 else 576 if n < 16384 or k > 32 else 1088
-    return min(most, 64 * (max(512, 4 * k) // d | 1))  # wide rows must stay in cache too
+    # With few centroids, reading wide rows is most of the work, so they must stay in cache too.
+    return min(most, 64 * (512 // d | 1)) if k < 24 else most
 
 
 def entry(array: Array, index: Array) -> Array:
