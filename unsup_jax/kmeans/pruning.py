@@ -30,7 +30,7 @@ def reassign(
         upper=bounds.upper + take(drifts, bounds.labels), lower=bounds.lower - drifts.max()
     )
     (n, d), k = points.x.shape, len(drifts)
-    if d <= FLAT and 24 <= k <= n / 32:
+    if d <= FLAT and 64 <= k <= n / 32:
         loose = loose.replace(lower=_by_neighbours(screen, bounds, loose, drifts))
     elif k >= MANY_CENTROIDS:
         loose = _measure_movers(points, screen, bounds, loose, drifts)
