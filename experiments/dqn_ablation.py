@@ -1,4 +1,4 @@
-"""What replay, soft updates, mini-batches and a falling ε each add to DQN, on the lunar lander."""
+"""What replay, soft updates, mini-batches and a falling ε each add to DQN, on CartPole."""
 
 import argparse
 from pathlib import Path
@@ -9,41 +9,36 @@ import numpy as np
 import unsup_jax as uj
 from unsup_jax.plot.learning import draw_curve
 
-BASE = uj.dqn.textbook().replace(
-    steps=120_000,
-    num_envs=8,
-    round_steps=32,
-    steps_per_update=8,
-    normalize=True,
-    tau=0.03,
-    evaluations=4,
-)
+BASE = uj.dqn.textbook().replace(steps=60_000, num_envs=4, normalize=True, evaluations=15)
 CHANGES = {
     "replay": {"only the last 64 steps": {"buffer_size": 64}},
     "soft updates": {"no target network": {"tau": 1.0}, "τ = 0.001": {"tau": 0.001}},
-    "mini-batch size": {"4": {"batch_size": 4}},
+    "mini-batch size": {"4": {"batch_size": 4}, "256": {"batch_size": 256}},
     "ε decay": {"always 0.01": {"epsilon_start": 0.01}, "always 1": {"epsilon_end": 1.0}},
 }
 
 
 def train(config: uj.dqn.Config, seeds: int, label: str) -> list[uj.dqn.Agent]:
-    env, params = uj.envs.make("LunarLander-v3")
+    env, params = uj.envs.make("CartPole-v1")
     keys = jax.random.split(jax.random.key(0), seeds)
     agents = uj.parallel.map_threads(lambda key: uj.dqn.train(key, env, params, config), keys)
     curves = np.array([agent.history.evaluation_return for agent in agents])
     low, high = uj.sweeps.bootstrap_interval(curves.mean(axis=1))
-    print(f"{label:42}{curves.mean():6.0f} ({low:.0f} to {high:.0f})", flush=True)
+    print(
+        f"{label:42}{curves.mean():6.0f} ({low:.0f} to {high:.0f}){curves.max(axis=1).mean():8.0f}",
+        flush=True,
+    )
     return agents
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--out", type=Path, default=Path("results"))
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
 
-    print("Greedy return: the mean over the run (95% interval)")
+    print("Greedy return: the mean over the run (95% interval), and the best")
     base = train(BASE, arguments.seeds, "everything")
     figure, panels = uj.plot.new_figure(2, 2, sharex=True, sharey=True)
     for axes, (part, variants) in zip(panels.flat, CHANGES.items(), strict=True):

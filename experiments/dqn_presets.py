@@ -14,7 +14,6 @@ GOALS = {
     "Acrobot-v1": -90,
     "MountainCar-v0": -115,
     "LunarLander-v3": 200,
-    "Breakout-MinAtar": 5,
 }
 
 

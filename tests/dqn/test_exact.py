@@ -1,5 +1,7 @@
 """Learnt Q-values against the exact ones of small MDPs."""
 
+from functools import partial
+
 import flax.linen as nn
 import jax
 import numpy as np
@@ -85,10 +87,12 @@ def test_1_4_and_16_environments_make_the_same_updates_with_the_same_epsilon():
 
 
 @pytest.mark.parametrize("limit", [1, 100])
-def test_pqn_without_traces_learns_the_q_table_whatever_the_time_limit(limit):
+def test_pqn_without_traces_learns_the_q_table_whatever_the_time_limit(limit, tmp_path):
     params = rover(max_steps_in_episode=limit, start=np.full(6, 1 / 6, np.float32))
     config = PLAIN.replace(method="pqn", num_envs=4, trace_decay=0, warmup_steps=0)
-    agent = uj.dqn.train(KEY, ENV, params, config).final
+    save = partial(uj.save, tmp_path / "run.uj")
+    uj.dqn.train(KEY, ENV, params, config, checkpoint=save)
+    agent = uj.dqn.train(KEY, ENV, params, config, resume=uj.load(tmp_path / "run.uj")).final
     np.testing.assert_allclose(uj.dqn.q_values(agent, STATES), exact(), atol=0.1)
     # With λ = 1 and whole episodes, Q is near that of the random policy, which is lower.
     sampled = uj.dqn.train(KEY, ENV, params, config.replace(trace_decay=1)).final

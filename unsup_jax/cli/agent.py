@@ -97,7 +97,7 @@ def train(
     import jax
 
     environment, params = uj.envs.make(env)
-    earlier = start and _load_agent(start)
+    earlier = _load_agent(start) if start else None
     if earlier and not method:
         preset = earlier.config
     else:
@@ -157,7 +157,7 @@ def play(
     environment, params = uj.envs.make(env) if env else uj.envs.remake(agent)
     if gif and params is None:
         raise ValueError("--gif draws gymnax environments, not Gymnasium's")
-    result = {"environment": env or agent.environment}
+    result: dict[str, Any] = {"environment": env or agent.environment}
     result |= _test(agent, key, environment, params, episodes)
     if gif:
         policy = partial(uj.dqn.act, agent)

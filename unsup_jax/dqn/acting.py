@@ -64,11 +64,11 @@ def collect(
     keys, epsilon = exploration(config, fork(key, 0), state)
     draws = keys, epsilon, jax.random.split(fork(key, 1), keys.shape)
     size = config.num_envs * math.prod(task.observation_shape)
-    actors, (steps, q) = schedule.scan(step_all, state.actors, draws, size)
-    return actors.replace(key=keys[-1]), steps, q
+    actors, played = schedule.scan(step_all, state.actors, draws, size)
+    return actors.replace(key=keys[-1]), *played
 
 
-def running_returns(actors: Actors, steps: Steps, gamma: Array) -> tuple[Actors, Array, Array]:
+def running_returns(actors: Actors, steps: Steps, gamma: float) -> tuple[Actors, Array, Array]:
     """Each episode's rewards up to each step: their sum, and their sum with older ones faded."""
 
     def add(returns: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:

@@ -48,7 +48,7 @@ class QLearning(Record):
         return self.env.describe(env_params)
 
 
-def begin(setup: Setup, key: Array, actors: Actors | None) -> State:
+def begin(setup: Setup, key: Array, actors: Actors) -> State:
     """Fresh parameters or those of `setup.start`, and an empty buffer if actors will fill one."""
     config, task, start = setup.config, setup.task, setup.start
     scales = Scales.unit(task.observation_shape, config.normalize, task.categories)
@@ -59,15 +59,16 @@ def begin(setup: Setup, key: Array, actors: Actors | None) -> State:
         params, scales = start.weights, start.scales.like(scales)
 
     replays = config.method == "dqn"
-    stores, tried = replays and actors is not None, task.num_actions if config.every_action else 1
+    capacity = config.capacity if replays and len(actors.observation) else 0
+    tried = task.num_actions if config.every_action else 1
     optimizer_state = parts.optimizer(config).init(trainable(params))
     return State(
         steps=jnp.int32(0),
         actors=actors,
-        learner=Learner(params, params if replays else None, optimizer_state),
+        learner=Learner(params, params if replays else {}, optimizer_state),
         scales=scales,
-        buffer=buffer.empty(config.capacity, task.observation_shape, tried) if stores else None,
-        priorities=jnp.zeros(config.capacity, jnp.float32) if config.prioritized else None,
+        buffer=buffer.empty(capacity, task.observation_shape, tried),
+        priorities=jnp.zeros(capacity, jnp.float32) if config.prioritized else None,
         tally=Tally.zero(),
         evaluation_key=fork(key, 1),
     )

@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -19,6 +20,7 @@ from unsup_jax.dqn.evaluation import Rounds, Training
 from unsup_jax.dqn.formulas import Transition
 from unsup_jax.dqn.state import State
 from unsup_jax.dqn.updates import trainable
+from unsup_jax.envs.simulator import Simulator
 
 CODE = "network", "optimizer", "explore", "target", "loss"
 
@@ -95,19 +97,20 @@ def _parts(rounds: Rounds, env_params: Any) -> dict[str, Callable[[State], Any]]
         other = q(state).replace(params=jax.tree.map(jnp.negative, state.learner.params))
         return parts.targets(config, transitions, q(state), other)
 
-    def of_environment(state: State) -> Any:
-        key, env = state.evaluation_key, rounds.env
-        first = jax.tree.map(lambda leaf: leaf[0], state.actors.env_state)
+    def of_environment(env: Simulator, state: State) -> Any:
+        key, first = state.evaluation_key, jax.tree.map(lambda a: a[0], state.actors.env_state)
         return env.reset(key, env_params), env.step(key, first, state.steps, env_params)
 
-    found = {
+    found: dict[str, Callable[[State], Any]] = {
         "network": of_network,
         "optimizer": of_optimizer,
         "explore": of_explore,
         "target": of_target,
         "loss": lambda state: parts.costs(config, state.actors.returns),
     }
-    return found | ({"environment's definition": of_environment} if env_params is not None else {})
+    if isinstance(rounds, QLearning):
+        found["environment's definition"] = partial(of_environment, rounds.env)
+    return found
 
 
 def _digest(*arrays: Any) -> str:

@@ -7,15 +7,14 @@ from typing import Any, Literal, Self, get_args
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax import Array
+from optax import GradientTransformation as Optimizer
 
 from unsup_jax.core import checks
 from unsup_jax.core.record import Record, static
 from unsup_jax.dqn.formulas import QFunction, Transition, epsilon_at
 
 Method = Literal["dqn", "pqn"]
-Optimizer = optax.GradientTransformation
 
 MOST_STEPS = 2**30  # steps are counted in 32 bits
 RATES = {"learning_rate": 1e-3, "learning_rate_decay": 0.9}

@@ -2,7 +2,7 @@
 
 from functools import partial, reduce
 from itertools import pairwise
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -56,13 +56,18 @@ class Evaluated(Record):
     rounds: Rounds
     stepping: Stepping = static()
 
+    @property
+    def of_rounds(self) -> Algorithm:
+        """The algorithm between evaluations."""
+        return Algorithm.of(cast(Record, self.rounds), self.stepping)
+
     def init(self, key: Array, data: Any) -> Training:
         state, count = self.rounds.init(key, data), len(self._bounds) - 1
         return Training(key, state, _no_standings(state, count))
 
     def step(self, key: Array, training: Training, data: Any) -> tuple[Training, Info]:
         setup, state, number = self.rounds.setup, training.state, training.standings.count
-        algorithm = Algorithm.of(self.rounds, self.stepping).replace(result=_no_model)
+        algorithm = self.of_rounds.replace(result=_no_model)
         bounds, lengths = jnp.array(self._bounds), [b - a for a, b in pairwise(self._bounds)]
         due = bounds[number + 1] - bounds[number]
         for count in schedule.loop_lengths(due, min(lengths), max(lengths)):
@@ -107,8 +112,8 @@ def latest_agent(rounds: Rounds, state: State, data: Any) -> Agent:
 
 
 def _no_standings(state: State, evaluations: int) -> Standings:
-    counts = jnp.zeros(evaluations, jnp.int32)
-    history = History(counts, counts, *[jnp.full(evaluations, jnp.nan, jnp.float32)] * 4)
+    counts, missing = jnp.zeros(evaluations, jnp.int32), jnp.full(evaluations, jnp.nan, jnp.float32)
+    history = History(counts, counts, missing, missing, missing, missing)
     best = state.learner.params, state.scales, jnp.float32(-jnp.inf)
     return Standings(jnp.int32(0), history, *best, jnp.bool(False))
 
@@ -126,12 +131,12 @@ def _noted(setup: Setup, past: Standings, state: State, score: Array) -> Standin
     )
     history = jax.tree.map(lambda all_, new: all_.at[past.count].set(new), past.history, entry)
     diverged = past.diverged | (tally.faults > 0) | ~jnp.isfinite(tally.loss)
-    best = _where(
+    params, scales, best = _where(
         diverged | (score < past.best_return),
         (past.best_params, past.best_scales, past.best_return),
         (state.learner.params, state.scales, score),
     )
-    return Standings(past.count + 1, history, *best, diverged)
+    return Standings(past.count + 1, history, params, scales, best, diverged)
 
 
 def _agent(rounds: Rounds, state: State, standings: Standings, data: Any) -> Agent:

@@ -26,7 +26,7 @@ class Transition(NamedTuple):
     next_observation: Array
 
 
-def epsilon_at(step: ArrayLike, start: ArrayLike, end: ArrayLike, length: ArrayLike) -> Array:
+def epsilon_at(step: ArrayLike, start: float, end: float, length: ArrayLike) -> Array:
     """The linear schedule of ε.
 
     Args:

@@ -19,13 +19,14 @@ from unsup_jax.dqn.agent import ActionValues
 from unsup_jax.dqn.config import Config
 from unsup_jax.dqn.formulas import uniform
 from unsup_jax.dqn.modules import BuiltInNetwork
+from unsup_jax.dqn.networks import QNetwork
 from unsup_jax.dqn.scales import CLIP, Scales
 
 
 def q_function(q: ActionValues) -> Callable[[ndarray], ndarray]:
     """`q` as a function of NumPy arrays."""
-    if _is_perceptron(q):
-        return _perceptron(q)
+    if module := _plain_perceptron(q):
+        return _in_numpy(module, q)
     q = jax.device_put(q)
     return lambda observations: np.asarray(_q_values(q, observations))
 
@@ -34,13 +35,13 @@ def explorer(
     config: Config, q: ActionValues, keys: Array, epsilon: Array
 ) -> Callable[[int, ndarray], tuple[ndarray, ndarray]]:
     """`(time, observations) -> actions, Q-values`, for a round with these keys and ε."""
-    if config.explore or not _is_perceptron(q):
+    if config.explore or not (module := _plain_perceptron(q)):
         code = jax.tree.map(lambda _: None, config)  # each array costs a call a microsecond
         compiled = partial(_explore, code, q, keys, epsilon)
         return lambda time, observations: jax.device_get(compiled(time, observations))
 
-    perceptron = _perceptron(q)
-    is_random, random_action = jax.device_get(_draws(config, q, keys, epsilon))
+    perceptron = _in_numpy(module, q)
+    is_random, random_action = jax.device_get(_draws(config, module.num_actions, keys, epsilon))
 
     def epsilon_greedy(time: int, observations: ndarray) -> tuple[ndarray, ndarray]:
         values = perceptron(observations)
@@ -49,12 +50,13 @@ def explorer(
     return epsilon_greedy
 
 
-def _is_perceptron(q: ActionValues) -> bool:
-    is_built_in = isinstance(q.network, BuiltInNetwork)
-    return is_built_in and not q.network.module.layer_norm and not q.scales.by_range
+def _plain_perceptron(q: ActionValues) -> QNetwork | None:
+    if not isinstance(q.network, BuiltInNetwork) or q.network.module.layer_norm:
+        return None
+    return None if q.scales.by_range else q.network.module
 
 
-def _perceptron(q: ActionValues) -> Callable[[ndarray], ndarray]:
+def _in_numpy(module: QNetwork, q: ActionValues) -> Callable[[ndarray], ndarray]:
     """The twin of `Scales.encode` and `QNetwork`."""
     layers, unit, (origin, factor) = jax.device_get(
         (q.params["params"], q.scales.value, _standardisation(q.scales))
@@ -62,7 +64,7 @@ def _perceptron(q: ActionValues) -> Callable[[ndarray], ndarray]:
     layers = [layers[f"Linear_{number}"] for number in range(len(layers))]
     *hidden, (kernel, bias) = [(layer["kernel"].T, layer["bias"].T) for layer in layers]
     head = np.vstack([kernel, bias]) * unit
-    if q.network.module.dueling:
+    if module.dueling:
         head = head[:, :1] + head[:, 1:] - head[:, 1:].mean(1, keepdims=True)
     states = np.arange(q.scales.categories, dtype=np.float32)
 
@@ -79,10 +81,10 @@ def _perceptron(q: ActionValues) -> Callable[[ndarray], ndarray]:
     return forward
 
 
-@jax.jit
-def _draws(config: Config, q: ActionValues, keys: Array, epsilon: Array) -> tuple[Array, Array]:
+@jax.jit(static_argnums=1)
+def _draws(config: Config, num_actions: int, keys: Array, epsilon: Array) -> tuple[Array, Array]:
     """Where ε-greedy choices are random, and the action that they then take."""
-    flat, no_values = keys.ravel(), jnp.zeros((keys.size, q.network.module.num_actions))
+    flat, no_values = keys.ravel(), jnp.zeros((keys.size, num_actions))
     draws = jax.vmap(partial(uniform, shape=()))(flat).reshape(keys.shape)
     actions = parts.actions(config, flat, no_values, epsilon.ravel())
     return draws < epsilon, actions.reshape(keys.shape)

@@ -1,5 +1,7 @@
 """Entry: the same agent in Gymnasium environments, which act on the host between compiled calls."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -67,7 +69,8 @@ class HostedQLearning(Record):
                 reached[at], reward[at], terminated[at], ended[at] = self.env.step(number, chosen)
                 seen[now + 1, number] = self.env.reset(number) if ended[at] else reached[at]
         tried = reward[:, :, None], reached[:, :, None], terminated[:, :, None]
-        return Steps(seen[:-1], action, ended, *tried), seen[-1], q
+        columns: tuple[Any, ...] = seen[:-1], action, ended, *tried
+        return Steps(*columns), seen[-1], q
 
 
 def episode_returns(q: ActionValues, env: Hosted, key: Array, episodes: int) -> np.ndarray:
@@ -100,7 +103,8 @@ def _begin(setup: Setup, key: Array) -> State:
 
 @jax.jit(donate_argnums=0)
 def _restart(state: State, observations: Array) -> State:
-    if (ring := state.buffer) is not None:
+    ring = state.buffer
+    if len(ring.ended):
         newest = (state.steps - 1 - jnp.arange(len(observations))) % len(ring.ended)
         state = state.replace(buffer=ring.replace(ended=ring.ended.at[newest].set(True)))
     return state.replace(

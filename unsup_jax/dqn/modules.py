@@ -5,9 +5,10 @@ training, which noisy layers draw from. Dropout is on only where `dropout` says 
 """
 
 import inspect
+import itertools
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import chex
 import flax.linen as nn
@@ -37,7 +38,7 @@ class BuiltInNetwork(Record):
     def apply(
         self, params: Params, x: Array, key: Array | None = None, dropout: bool = False
     ) -> Array:
-        return self.module.apply(params, x)
+        return cast(Array, self.module.apply(params, x))
 
 
 class LinenNetwork(Record):
@@ -58,7 +59,7 @@ class LinenNetwork(Record):
         key = jax.random.key(0) if key is None else key
         rngs = {name: fork(key, number) for number, name in enumerate(streams)}
         with nn.intercept_methods(_dropout_switch(dropout)):
-            return self.module.apply(params, x, rngs=rngs)
+            return cast(Array, self.module.apply(params, x, rngs=rngs))
 
 
 class NnxNetwork(Record):
@@ -70,7 +71,7 @@ class NnxNetwork(Record):
         module = self._module(key)
         if jax.tree.leaves(nnx.state(module, nnx.BatchStat)):
             raise ValueError(NO_BATCH_STATISTICS + "nnx.LayerNorm")
-        _, _, _, *collections = nnx.split(module, *_NNX_KINDS)
+        _, _, _, *collections = _split(module)
         return {
             name: {keystr(path): leaf for path, leaf in jax.tree.leaves_with_path(collection)}
             for name, collection in zip(_NNX_COLLECTIONS, collections, strict=True)
@@ -83,10 +84,10 @@ class NnxNetwork(Record):
             return jax.tree.map_with_path(lambda path, _: values[keystr(path)], collection)
 
         key = jax.random.key(0) if key is None else key
-        graph, keys, counts, *collections = nnx.split(self._module(key), *_NNX_KINDS)
-        streams = jax.tree.structure(keys)
-        keys = streams.unflatten(fork(key, 1 + number) for number in range(streams.num_leaves))
-        collections = map(filled, collections, (params[name] for name in _NNX_COLLECTIONS))
+        graph, keys, counts, *collections = _split(self._module(key))
+        streams = itertools.count(1)
+        keys = jax.tree.map(lambda _: fork(key, next(streams)), keys)
+        collections = list(map(filled, collections, (params[name] for name in _NNX_COLLECTIONS)))
         module = nnx.merge(graph, keys, counts, *collections, copy=True)
         module.set_attributes(deterministic=not dropout, raise_if_not_found=False)
         takes_rngs = "rngs" in inspect.signature(module).parameters
@@ -101,7 +102,6 @@ class NnxNetwork(Record):
 
 Network = BuiltInNetwork | LinenNetwork | NnxNetwork
 
-_NNX_KINDS = nnx.RngKey, nnx.RngCount, nnx.Param, ...
 _NNX_COLLECTIONS = "params", "constants"
 
 
@@ -121,6 +121,11 @@ def build_network(config: Config, num_actions: int) -> Network:
 
 
 _built_in = cache(QNetwork)  # making a flax module takes longer than one observation's Q-values
+
+
+def _split(module: nnx.Module) -> list[Any]:
+    """Its graph, its random streams' keys and counts, and then the collections."""
+    return list(nnx.split(module, nnx.RngKey, nnx.RngCount, nnx.Param, ...))
 
 
 def _dropout_switch(on: bool) -> Callable[..., Any]:

@@ -6,7 +6,7 @@ from jax import Array
 
 from unsup_jax.core.algorithm import Info
 from unsup_jax.core.record import Record
-from unsup_jax.dqn import algorithms, replay
+from unsup_jax.dqn import acting, algorithms, replay
 from unsup_jax.dqn.agent import ActionValues
 from unsup_jax.dqn.state import Setup, State, Steps
 
@@ -19,7 +19,9 @@ class OfflineQLearning(Record):
     @jax.jit
     def init(self, key: Array, recorded: Steps) -> State:
         config, is_fresh = self.setup.config, self.setup.start is None
-        state = algorithms.begin(self.setup, key, None)
+        state = algorithms.begin(
+            self.setup, key, acting.fresh_actors(key, recorded.observation[:0])
+        )
         seen = jnp.concatenate([recorded.observation, recorded.next_observation[:, 0]])
         # Without whole episodes, a return's size is a typical reward times a typical horizon.
         sizes, ending = jnp.abs(recorded.reward), recorded.terminated.mean(dtype=jnp.float32)

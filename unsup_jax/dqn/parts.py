@@ -9,7 +9,7 @@ from jax import Array
 
 from unsup_jax.dqn import formulas
 from unsup_jax.dqn.agent import ActionValues
-from unsup_jax.dqn.config import Config, Optimizer
+from unsup_jax.dqn.config import Config
 from unsup_jax.dqn.modules import Params
 from unsup_jax.dqn.state import Setup
 
@@ -29,10 +29,10 @@ def targets(
     config: Config, transitions: formulas.Transition, online: ActionValues, target: ActionValues
 ) -> Array:
     """What `config.target` makes of each transition."""
-    if config.target is None:  # the defaults take a batch as it is
+    if (own := config.target) is None:  # the defaults take a batch as it is
         default = formulas.double_q_target if config.double else formulas.q_learning_target
         return default(transitions, online, target)
-    found = jax.vmap(lambda one: config.target(one, online.of_one, target.of_one))(transitions)
+    found = jax.vmap(lambda one: own(one, online.of_one, target.of_one))(transitions)
     _require_numbers(found, "target", "one number for one transition")
     return found.astype(jnp.float32)
 
@@ -51,7 +51,7 @@ def optimizer(config: Config) -> optax.GradientTransformationExtraArgs:
         chosen = optax.chain(optax.clip_by_global_norm(LARGEST_GRADIENT), optax.radam(rate))
     elif chosen is None:  # one long vector takes fewer operations than one for each layer
         chosen = optax.flatten(optax.adam(rate))
-    elif not isinstance(chosen, Optimizer):
+    elif not config.has_ready_optimizer:
         chosen = chosen(rate)
     return optax.with_extra_args_support(chosen)
 

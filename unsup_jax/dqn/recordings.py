@@ -35,7 +35,7 @@ def as_steps(transitions: Mapping[str, Any], num_actions: int | None) -> tuple[S
         raise ValueError("num_actions sets a shape, so it must be given where actions are traced")
     action = checks.as_indices(action + 0, "action", num_actions, ["row"])
     num_actions = checks.require_count(num_actions or action.max() + 1, "num_actions")
-    steps = Steps(
+    columns: tuple[Any, ...] = (
         observation.astype(np.float32),
         action,
         np.ones(len(action), bool),  # the next row need not be the next step
@@ -43,7 +43,9 @@ def as_steps(transitions: Mapping[str, Any], num_actions: int | None) -> tuple[S
         reached.astype(np.float32)[:, None],
         terminated.astype(bool)[:, None],
     )
-    return steps, Task("", observation.shape[1:], num_actions, _categories(observation, reached))
+    return Steps(*columns), Task(
+        "", observation.shape[1:], num_actions, _categories(observation, reached)
+    )
 
 
 def _categories(*observations: Any) -> int:

@@ -28,8 +28,8 @@ class Scales(Record, saved_as="dqn.Scales"):
     largest_return: Array  # in size, of the discounted sums of an episode's rewards so far
     normalize: bool = static()
     categories: int = static()  # where an observation is one index, how many there are; else 0
-    low: ArrayLike = math.inf
-    high: ArrayLike = -math.inf
+    low: Array | float = math.inf
+    high: Array | float = -math.inf
     by_range: bool = static(default=False)
 
     @classmethod

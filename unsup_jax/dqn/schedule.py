@@ -22,7 +22,8 @@ def choose(
     """`lax.cond`. An accelerator computes both sides, since a branch makes its host wait."""
     if isinstance(condition, bool):
         return if_so() if condition else if_not()
-    return by_schedule(cpu=lax.cond, accelerator=_select)(condition, if_so, if_not)
+    branch: Any = by_schedule(cpu=lax.cond, accelerator=_select)
+    return branch(condition, if_so, if_not)
 
 
 def loop_lengths(count: Array, least: int, most: int) -> list[Any]:
@@ -42,7 +43,8 @@ def scan(
 
 def product(kernel: Array, x: Array) -> Array:
     """`kernel @ x`, of matrices."""
-    return by_schedule(cpu=_product_on_cpu, accelerator=jnp.matmul)(kernel, x)
+    multiply: Any = by_schedule(cpu=_product_on_cpu, accelerator=jnp.matmul)
+    return multiply(kernel, x)
 
 
 def _select(condition: Array, if_so: Callable[[], Result], if_not: Callable[[], Result]) -> Result:

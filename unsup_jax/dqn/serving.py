@@ -5,7 +5,6 @@ from typing import Any
 import jax
 import numpy as np
 from jax import Array
-from jax.typing import ArrayLike
 
 from unsup_jax.core import checks
 from unsup_jax.dqn import acting, hosting, tasks
@@ -40,6 +39,7 @@ def q_values(agent: Agent, observation: Any) -> Any:
     checks.require_finite(rows, "observation")
     if (count := agent.scales.categories) and not np.isin(rows, range(count)).all():
         raise ValueError(f"an observation must be a whole number from 0 to {count - 1}")
+    found: Array | np.ndarray
     if len(rows) == 1:  # a control loop's call, which is made often enough to be worth compiling
         found = np.array(_of_one_row(q, rows))
     elif agent.config.network is None:
@@ -63,7 +63,9 @@ def act(agent: Agent, observation: Any) -> Any:
     return q_values(agent, observation).argmax(-1) + agent.first_action
 
 
-def evaluate(agent: Agent, key: Array, env: Any, params: Any, episodes: int = 100) -> ArrayLike:
+def evaluate(
+    agent: Agent, key: Array, env: Any, params: Any, episodes: int = 100
+) -> Array | np.ndarray:
     """Play whole greedy episodes.
 
     Args:

@@ -58,7 +58,7 @@ class Actors(Record):
 
 class Learner(Record):
     params: Params
-    target_params: Params | None
+    target_params: Params  # empty in PQN
     optimizer_state: optax.OptState
 
 
@@ -79,10 +79,10 @@ class Tally(Record):
 
 class State(Record):
     steps: Array  # taken so far
-    actors: Actors | None
+    actors: Actors  # none where transitions are recorded
     learner: Learner
     scales: Scales
-    buffer: Steps | None  # None without replay
+    buffer: Steps  # of no rows, unless actors fill it for replay
     priorities: Array | None  # None where replay is uniform
     tally: Tally
     evaluation_key: Array  # the same every time, so that evaluations meet the same episodes

@@ -18,8 +18,12 @@ def open_task(env: Any, env_params: Any) -> tuple[Simulator | Hosted, Any, Task]
         if env_params is not None:
             raise ValueError("a Gymnasium environment takes no params: pass None")
         hosted = Hosted(env)
-        actions = hosted.action_space
-        shapes = hosted.observation_shape, int(actions.n), hosted.categories, int(actions.start)
+        shapes = (
+            hosted.observation_shape,
+            hosted.num_actions,
+            hosted.categories,
+            hosted.first_action,
+        )
         return hosted, None, Task(hosted.name, *shapes)
 
     from gymnax.environments.spaces import Discrete

@@ -39,8 +39,7 @@ def algorithm(env: Any, config: Config | None = None, *, start: Agent | None = N
         An algorithm whose info has "loss", "steps", "epsilon", and the round's "updates", ended
         "episodes" and the sum of their "returns". Its result is the latest network as an `Agent`.
     """
-    evaluated, _ = _in_environment(env, None, config, start)
-    return Algorithm.of(evaluated.rounds, evaluated.stepping)
+    return _in_environment(env, None, config, start)[0].of_rounds
 
 
 def train(

@@ -69,7 +69,7 @@ def remake(agent: Any) -> tuple[Any, Any]:
     names = [keystr(path) for path, _ in places]
     if described.fingerprint not in ("", _fingerprint(env)) or {*names} != {*described.params}:
         raise altered
-    return env, structure.unflatten(described.params[name] for name in names)
+    return env, jax.tree.unflatten(structure, [described.params[name] for name in names])
 
 
 def _fingerprint(env: Any) -> str:

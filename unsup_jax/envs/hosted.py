@@ -27,22 +27,23 @@ class Hosted:
             )
         first = self.envs[0]
         self.name = first.spec.id if first.spec else type(first.unwrapped).__name__
-        self.action_space, observations = first.action_space, first.observation_space
-        if not isinstance(self.action_space, spaces.Discrete):
-            raise ValueError(
-                f"DQN needs discrete actions, but those of {self.name} are {self.action_space}"
-            )
-        shapes = [leaf.shape for leaf in _leaves(observations)]
+        actions, observations = first.action_space, first.observation_space
+        if not isinstance(actions, spaces.Discrete):
+            raise ValueError(f"DQN needs discrete actions, but those of {self.name} are {actions}")
+        shapes: list[Any] = [leaf.shape for leaf in _leaves(observations)]
         if None in shapes:
             raise ValueError(
                 f"DQN needs a fixed number of numbers, but {self.name} observes {observations}"
             )
         self.is_structured = isinstance(observations, spaces.Tuple | spaces.Dict)
-        is_index = isinstance(observations, spaces.Discrete) and observations.start == 0
-        self.categories = int(observations.n) if is_index else 0
-        self.observation_shape = (sum(map(math.prod, shapes)),) if self.is_structured else shapes[0]
+        self.categories = 0
+        if isinstance(observations, spaces.Discrete) and observations.start == 0:
+            self.categories = int(observations.n)
+        self.observation_shape: tuple[int, ...] = (
+            (sum(map(math.prod, shapes)),) if self.is_structured else shapes[0]
+        )
         self.limit = (first.spec and first.spec.max_episode_steps) or LONGEST_EPISODE
-        self.first_action = int(self.action_space.start)
+        self.num_actions, self.first_action = int(actions.n), int(actions.start)
         self._lengths = [0] * len(self.envs)
 
     def reset(self, number: int, seed: int | None = None) -> Any:
@@ -57,7 +58,7 @@ class Hosted:
         )
         self._lengths[number] += 1
         ended = terminated or truncated or self._lengths[number] >= self.limit
-        return self._features(observation), reward, terminated, ended
+        return self._features(observation), float(reward), terminated, ended
 
     def _features(self, observation: Any) -> Any:
         if not self.is_structured:

@@ -75,10 +75,9 @@ def _steps_in_64_bits(env: "Environment") -> bool:
 
 
 def _narrowed(leaf: Any) -> Any:
-    if not isinstance(leaf, jax.Array):
+    if not isinstance(leaf, jax.Array) or not jnp.issubdtype(leaf.dtype, jnp.number):
         return leaf
-    narrow = jax.dtypes.canonicalize_dtype(leaf.dtype, allow_extended_dtype=True)
-    return leaf if narrow == leaf.dtype else leaf.astype(narrow)
+    return leaf.astype(jax.dtypes.canonicalize_dtype(leaf.dtype))
 
 
 def _firmly_typed(state: chex.ArrayTree) -> chex.ArrayTree:
