@@ -129,7 +129,7 @@ class Recommender(Record, saved_as="io.recommender.Recommender"):
 
     def evaluate(self, test: Ratings, n: int = 10) -> dict[str, float]:
         """Scores on ratings that a split held out: of the predictions, and of top-`n` lists."""
-        scores = {}
+        scores: dict[str, Any] = {}
         if self.feedback != "implicit":
             predicted = self._core.predict(self.model, test.users, test.items)
             scores["rmse"] = uj.metrics.rmse(test.values, predicted)
