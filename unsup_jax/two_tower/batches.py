@@ -75,7 +75,8 @@ class Batch(Record):
         """The ratings at `rows`, none of which is left in its user's or its item's history."""
         examples, histories = data.examples, data.histories
         values, indices = examples.values[rows], [column[rows] for column in examples.indices]
-        is_known = noise / 2.0**32 >= dropout
+        # XLA computes a remainder once. With a product it would redraw the noise for each column.
+        is_known = noise % 10_000 >= dropout * 10_000
 
         def inputs(side: int, other: int) -> Array:
             features, sums = examples.features[side][indices[side]], histories.sums[side]

@@ -58,6 +58,7 @@ class Config(Record, saved_as="two_tower.Config"):
     def rounds(self, ratings: int) -> tuple[int, int]:
         """The most validation checks, and the steps before each: a horizon, or somewhat less."""
         steps = self.most_steps(ratings)
-        fewest = -(-steps // self.horizon(ratings))
-        rounds = min(range(fewest, fewest * 3 // 2 + 1), key=lambda rounds: steps % rounds)
+        rounds = -(-steps // self.horizon(ratings))
+        if not self.validation_fraction:  # more rounds then cost nothing, and may divide the steps
+            rounds = min(range(rounds, 2 * rounds), key=lambda rounds: steps % rounds)
         return rounds, steps // rounds
