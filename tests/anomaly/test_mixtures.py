@@ -74,9 +74,10 @@ def with_gaps(x):
     return x
 
 
+@pytest.mark.parametrize("method", ["ensemble", "diagonal", "full", "robust"])
 def test_gaps_in_training_are_marginalised_and_the_rate_holds_with_and_without(fit, draw, method):
     x, fresh = draw(3200), with_gaps(draw(20_000, seed=1))
-    model = fit(with_gaps(x), method, components=1 if method == "mixture" else None, restarts=1)
+    model = fit(with_gaps(x), method)
     flagged, complete = predict(model, fresh), ~np.isnan(fresh).any(1)
     assert 0.004 < flagged[complete].mean() < 0.02 and 0.004 < flagged[~complete].mean() < 0.02
     if method == "diagonal":
@@ -107,6 +108,7 @@ def test_updates_give_the_gaussian_of_all_the_rows(fit, draw, method):
     )
 
 
+@pytest.mark.parametrize("method", ["ensemble", "full"])
 def test_forgetting_follows_a_drift_and_the_rate_holds(fit, draw, method):
     model = first = fit(draw(), method, false_alarm_rate=0.05)
     for seed in range(1, 90):

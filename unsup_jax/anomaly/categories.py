@@ -110,7 +110,7 @@ def fit(
     is_signed = (few < 0).sum(0) > (few > 0).sum(0) / 20
     knees = jnp.nan_to_num(size * jnp.where(is_signed, 1e4, 1), nan=1)
     transform = fit_transform(jnp.arcsinh(few / knees), gaps=True)
-    steps = measure_spreads(transform(jnp.arcsinh(few / knees))[0]).steps
+    steps = measure_spreads(transform(jnp.arcsinh(few / knees))[0], gaps=True).steps
     categories = Categories(sizes, knees, transform, steps)
 
     whole = categories.tally(x, codes, weights)

@@ -213,8 +213,10 @@ def _survey(held: Array, method: str, warp: str | None, gaps: int) -> Data:
     z, log_slopes = _with_row_slopes(transform, held, gaps > 0)
     ones = jnp.ones_like(transform.scale)
     is_exact = method in ("diagonal", "full")
-    spreads = Spreads(ones, ones, 0 * ones) if is_exact else measure_spreads(z[:SAMPLE_ROWS])
-    return Data(None, transform, spreads, gaps, z, log_slopes, count_copies(z))
+    spreads = (
+        Spreads(ones, ones, 0 * ones) if is_exact else measure_spreads(z[:SAMPLE_ROWS], gaps > 0)
+    )
+    return Data(None, transform, spreads, gaps, z, log_slopes, count_copies(z, gaps > 0))
 
 
 def _with_row_slopes(transform: Transform, x: Array, gaps: bool = True) -> tuple[Array, Array]:

@@ -120,15 +120,18 @@ class Ensemble(Record):
         labels, centres = clustering.lloyd(
             z / scale[:, None], weights, seeds / scale, used, self.gaps
         )
-        shares, centres = clustering.shares_of(labels, weights, self.k), centres * scale
-        clusters = Clusters.of(missing.first_moments(z, shares, centres, self.gaps), centres)
+        centres *= scale
         if not self.gaps:
-            return clusters
+            return Clusters.of(polynomials.moments(z, labels, weights, centres), centres)
+        shares = clustering.shares_of(labels, weights, self.k)
+        clusters = Clusters.of(missing.first_moments(z, shares, centres, self.gaps), centres)
 
         def sweep(turn: Array, state: tuple[Clusters, Array]) -> tuple[Clusters, Array]:
             gaussians = gs.estimate(state[0], 1e-3, _own(self.spreads.steps, columns))
             filled = missing.redraw(fork(key, turn), gaussians, labels, state[1], jnp.isnan(z))
-            return Clusters.of(gs.moments(filled, shares, centres), centres), filled
+            return Clusters.of(
+                polynomials.moments(filled, labels, weights, centres), centres
+            ), filled
 
         filled = jnp.where(jnp.isnan(z), centres[labels].T, z)
         return lax.fori_loop(0, GIBBS_SWEEPS, sweep, (clusters, filled))[0]

@@ -27,6 +27,11 @@ def tile_rows(numbers_per_row: int, gaps: int = 0) -> int:
     return max((1 << rows.bit_length() - 1) >> gaps.bit_length(), 16)
 
 
+def polynomial_rows(numbers_per_row: int) -> int:
+    """The same for polynomials.py, whose one product is worth a larger tile."""
+    return max(tile_rows(numbers_per_row), 256)
+
+
 def block_rows(tile: int, numbers_per_row: int) -> int:
     """The rows of one compiled call, which on a CPU holds several tiles."""
     tiles = min(max(BLOCK_NUMBERS // (tile * numbers_per_row), 16), 64)

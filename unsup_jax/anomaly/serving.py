@@ -18,8 +18,6 @@ from unsup_jax.core.precision import unshared
 Kernel = Callable[..., Array]
 """`kernel(density, *tiles, gaps)` gives a vector for each row; NaN if a row has too many gaps."""
 
-POLYNOMIAL_ROWS = 256
-
 
 def map_rows(kernel: Kernel, density: Density, x: data.Matrix) -> Any:
     """`kernel` for rows in the user's units."""
@@ -78,7 +76,7 @@ def map_tiles(kernel: Kernel, density: Density, x: Any, *more: Any, gaps: int = 
 def _tile_rows(density: Density, gaps: int) -> int:
     means = density.gaussians.means
     if density.polynomials is not None and not gaps:
-        return max(schedule.tile_rows(means.size), POLYNOMIAL_ROWS)
+        return schedule.polynomial_rows(means.size)
     return schedule.tile_rows(means[0].size, 0 if density.gaussians.is_diagonal else gaps)
 
 

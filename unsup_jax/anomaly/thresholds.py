@@ -106,20 +106,20 @@ def calibrate(
     return threshold_for_rate(scores, rate, weights, gross), scores, offsets, gain
 
 
-def count_copies(z: Array) -> Array:
+def count_copies(z: Array, gaps: bool) -> Array:
     """For each of the shuffled rows × columns, how many rows it stands for: 0 for a later copy.
 
     A copy of a row that the fit saw is not held out. But rows that are equal by chance, as those
     of discrete columns are, or that are a mode of the data, will come again and count singly.
     """
-    z, numbers = jnp.where(jnp.isnan(z), jnp.pi, z), jnp.arange(len(z))
+    z, numbers = jnp.where(jnp.isnan(z), jnp.pi, z) if gaps else z, jnp.arange(len(z))
     digests = (z * jnp.cos(jnp.arange(z.shape[1], dtype=z.dtype))).sum(1)
     digests, order = lax.sort((digests, numbers), num_keys=1)
     is_first = jnp.append(True, digests[1:] != digests[:-1])
     firsts = lax.cummax(jnp.where(is_first, numbers, 0))
     sizes = jnp.zeros_like(numbers).at[firsts].add(1)[firsts]
 
-    few, usual = z[:2048], len(z) / is_first.sum()
+    few, usual = z[:1024], len(z) / is_first.sum()
     agreements = sum((few == jnp.roll(few, shift, 0)).mean(0) for shift in (1, 2)) / 2
     by_chance = len(z) * jnp.maximum(agreements, 1 / is_first.sum()).prod()
     is_copied = (sizes <= 10 * usual) & (10 * sizes <= len(z)) & (by_chance < (sizes - 1) / 4)

@@ -151,20 +151,21 @@ def fit_transform(x: Array, warp: str | None = None, gaps: bool = False) -> Tran
     return plain.replace(warp=WARPS[warp].fit(plain(x)[0], plain(0 * median)[0]))
 
 
-def measure_spreads(z: Array) -> Spreads:
+def measure_spreads(z: Array, gaps: bool) -> Spreads:
     """Of rows × columns `z`, whose medians are 0."""
-    sizes = jnp.where(jnp.isnan(z), 0, abs(z))
-    ordered = jnp.sort(sizes[:FIT_ROWS].T, axis=1)
+    few = z if gaps else z[:FIT_ROWS]
+    ordered = jnp.sort(jnp.where(jnp.isnan(few), 0, abs(few)).T, axis=1)
+    largest = ordered[:, -1] if gaps else jnp.maximum(z.max(0), -z.min(0))
     differing = (ordered > 0).sum(1, keepdims=True)
     above = (differing - 1) * jnp.array([1, 0.5, 0.2, 0.01])
     places = ordered.shape[1] - 1 - jnp.ceil(above).astype(int).clip(0)
     quantiles = jnp.take_along_axis(ordered, places, 1).T
     # A column may differ from its median only in the later rows, or nowhere.
-    least, median, most, extreme = jnp.where(quantiles > 0, quantiles, sizes.max(0))
+    least, median, most, extreme = jnp.where(quantiles > 0, quantiles, largest)
     narrow, wide = median / _z(0.75), jnp.minimum(extreme, 10 * most) / _z(0.995)
     narrow = jnp.minimum(narrow, wide)  # as for two modes, which must not look like one
     # Where most rows hold one value, the step is the way to the bulk of the others.
-    is_tied = 2 * (sizes > 0).sum(0) < (~jnp.isnan(z)).sum(0)
+    is_tied = 2 * differing[:, 0] < (~jnp.isnan(few)).sum(0)
     steps = jnp.where(is_tied, median, least)
     return Spreads(jnp.where(median > 0, narrow, 1), jnp.where(median > 0, wide, 1), steps)
 

@@ -37,13 +37,15 @@ def predict(
     inner = saved.model if isinstance(saved, uj.io.TableModel) else saved
     if not (command := COMMAND_OF.get(getattr(inner, "saved_as", ""))):
         raise ValueError(f"{model} holds a {type(inner).__name__}, which predicts nothing")
-    predict_columns, out = (
-        import_module(f"unsup_jax.cli.{command}").predict_columns,
-        out or Path("-"),
-    )
-    pieces = reading.pieces(file) if str(out) == "-" else [reading.table(file)]
-    for number, table in enumerate(pieces):
-        uj.io.write_table(out, table.with_columns(predict_columns(saved, table)), header=not number)
+    predict_columns = import_module(f"unsup_jax.cli.{command}").predict_columns
+    used = saved.preprocessing.columns if isinstance(saved, uj.io.TableModel) else ()
+    out = out or Path("-")
+    for piece, table in enumerate(
+        reading.pieces(file) if str(out) == "-" else [reading.table(file)]
+    ):
+        rows = table.with_columns(predict_columns(saved, table))
+        numbers = [name for name in map(table.find, used) if name]
+        uj.io.write_table(out, rows, numbers=numbers, header=piece == 0)
 
 
 def model_and_matrix(
