@@ -12,9 +12,8 @@ from typing import Self
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import ArrayLike
 
-from unsup_jax.anomaly.matrices import matmul
+from unsup_jax.anomaly.matrices import Scalar, matmul
 from unsup_jax.anomaly.transforms import Transform, fit_transform, measure_spreads
 from unsup_jax.core.record import Record, static
 
@@ -38,10 +37,10 @@ class Categories(Record, saved_as="anomaly.categories.Categories"):
     knees: Array  # (numbers,): above its knee, a number counts by its logarithm
     transform: Transform  # then standardises it, to w
     steps: Array  # (numbers,): as in `Spreads`
-    tallies: Tallies | None = None
-    rarities: Array | None = None  # (levels, levels): the oddness of the first beside the second
-    allowance: ArrayLike = LEAST_ALLOWANCE  # oddness that costs nothing
-    gain: ArrayLike = 1.0  # what each nat beyond it takes off the score
+    tallies: Tallies
+    rarities: Array  # (levels, levels): the oddness of the first beside the second
+    allowance: Scalar = LEAST_ALLOWANCE  # oddness that costs nothing
+    gain: Scalar = 1.0  # what each nat beyond it takes off the score
 
     def warp(self, x: Array) -> Array:
         return self.transform(jnp.arcsinh(x / self.knees))[0].clip(-FARTHEST, FARTHEST)
@@ -111,7 +110,8 @@ def fit(
     knees = jnp.nan_to_num(size * jnp.where(is_signed, 1e4, 1), nan=1)
     transform = fit_transform(jnp.arcsinh(few / knees), gaps=True)
     steps = measure_spreads(transform(jnp.arcsinh(few / knees))[0], gaps=True).steps
-    categories = Categories(sizes, knees, transform, steps)
+    blank = jnp.zeros(0)
+    categories = Categories(sizes, knees, transform, steps, Tallies(blank, blank), blank)
 
     whole = categories.tally(x, codes, weights)
 
@@ -128,7 +128,7 @@ def fit(
 
 
 def update(
-    old: Categories, x: Array, codes: Array, weights: Array, kept: ArrayLike, sizes: tuple[int, ...]
+    old: Categories, x: Array, codes: Array, weights: Array, kept: Scalar, sizes: tuple[int, ...]
 ) -> Categories:
     """With more rows, which may bring more levels, and the share `kept` of the earlier weight."""
     new = old.replace(sizes=sizes)

@@ -2,17 +2,16 @@
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.typing import ArrayLike
 
 from unsup_jax.anomaly.gaussians import Clusters
-from unsup_jax.anomaly.matrices import matmul
+from unsup_jax.anomaly.matrices import Scalar, matmul
 
 LLOYD_STEPS = 4
 FAR_SEEDS = 4
 SPARSE_PRIOR = 10  # rows
 
 
-def seeds(z: Array, weights: Array, rows: Array, used: ArrayLike) -> Array:
+def seeds(z: Array, weights: Array, rows: Array, used: Scalar) -> Array:
     """These rows as centroids, of which the first few move to the rows that lie farthest from all.
 
     There they keep outliers from stretching a cluster of ordinary rows.
@@ -33,7 +32,7 @@ def seeds(z: Array, weights: Array, rows: Array, used: ArrayLike) -> Array:
 
 
 def lloyd(
-    z: Array, weights: Array, centroids: Array, used: ArrayLike, gaps: int
+    z: Array, weights: Array, centroids: Array, used: Scalar, gaps: int
 ) -> tuple[Array, Array]:
     """Labels (rows,) and centroids after a few steps from the first `used` centroids.
 
@@ -61,7 +60,7 @@ def shares_of(labels: Array, weights: Array, k: int) -> Array:
     return (labels == jnp.arange(k)[:, None]) * weights
 
 
-def ward(clusters: Clusters, scale: Array, most: ArrayLike, slots: int) -> Clusters:
+def ward(clusters: Clusters, scale: Array, most: Scalar, slots: int) -> Clusters:
     """Merge the pairs that add least to the squared error, until at most `most` clusters hold rows.
 
     They come back in the first of `slots` places.

@@ -23,6 +23,8 @@ from unsup_jax.core.record import Record, static
 from unsup_jax.parallel import Rows
 
 Sums = TypeVar("Sums")
+Values = Any
+"""An array: of NumPy in an eager call, and of JAX in a traced one. They share no static type."""
 Matrix = ArrayLike | Rows
 """Rows × columns of numbers, in which NaN is a missing value."""
 
@@ -37,10 +39,10 @@ class Data(Record):
     transform: Transform
     spreads: Spreads
     gaps: int = static()  # the most values that a row may lack
-    held: Any = None  # the transformed rows that set the threshold, in random order
-    log_slopes: Any = None  # (held,): of the transform
-    copies: Any = None  # (held,): see `count_copies`
-    sound: Any = None  # whether traced rows are finite, and resolved by their type
+    held: Values = None  # the transformed rows that set the threshold, in random order
+    log_slopes: Values = None  # (held,): of the transform
+    copies: Values = None  # (held,): see `count_copies`
+    sound: Values = None  # whether traced rows are finite, and resolved by their type
 
     def head(self, rows: int) -> "Data":
         """A few random rows, to search on."""
@@ -56,7 +58,7 @@ class Data(Record):
         statistic: Callable[..., Sums],
         gaussians: Gaussians,
         *args: Any,
-        weights: Array | None = None,
+        weights: Values = None,
     ) -> Sums:
         """The sum of `statistic(z, weights, gaussians, *args, gaps)` over tiles of columns × rows.
 
@@ -72,7 +74,7 @@ class Data(Record):
             return rows.sum(_total, unshared(transform), gaussians, args, **settings)
 
 
-def read(x: Matrix, options: Options) -> Data:
+def read(x: Values, options: Options) -> Data:
     """Concrete rows are centred on the host, even if a traced function closes over them."""
     if isinstance(x, jax.core.Tracer) or (is_on_accelerator(x) and _all_finite(x)):
         shape = _checked_shape(
@@ -84,7 +86,7 @@ def read(x: Matrix, options: Options) -> Data:
     streams = parallel.on_cpu() or parallel.needs_blocks(x)
     in_blocks = streams and not parallel.is_traced()
     with concretely():
-        rows = as_rows(x)
+        rows: Any = as_rows(x)
         n, d = _checked_shape(rows.shape, options)
         held = rows.take(held_indices(n, d, options))[0].astype(np.float64)
         lacking = np.isnan(held)
@@ -114,7 +116,7 @@ def held_indices(n: int, d: int, options: Options) -> np.ndarray:
     They depend on no key, so that a single Gaussian does not.
     """
     rate = options.false_alarm_rate
-    wanted = 0 if isinstance(rate, jax.core.Tracer) else math.ceil(ALARMS_TO_SEE / rate)
+    wanted = 0 if isinstance(rate, jax.core.Tracer) else math.ceil(ALARMS_TO_SEE / float(rate))
     count = min(n, max(SAMPLE_ROWS, min(wanted, MOST_HELD_NUMBERS // d)))
     return extended(
         np.random.default_rng(0).choice(n, min(n, SAMPLE_ROWS), replace=False), n, count
@@ -135,7 +137,7 @@ def most_gaps(lacking: np.ndarray) -> int:
     return most and min(1 << (most - 1).bit_length(), lacking.shape[1])
 
 
-def transformed(transform: Transform, x: ArrayLike) -> tuple[Array, Array]:
+def transformed(transform: Transform, x: Values) -> tuple[Array, Array]:
     """z (rows, columns) with its gaps, and each row's log dz/dx, as exactly as `x` is known."""
     if has_tracers(transform, x):
         return _with_row_slopes(*centred(transform, x))
@@ -143,7 +145,7 @@ def transformed(transform: Transform, x: ArrayLike) -> tuple[Array, Array]:
         return parallel.on_host(_with_row_slopes, widened(transform), np.asarray(x, np.float64))
 
 
-def centred(transform: Transform, x: ArrayLike) -> tuple[Transform, Array]:
+def centred(transform: Transform, x: Values) -> tuple[Transform, Array]:
     """For traced code: `x` less the origin, and the transform from there.
 
     What float32 drops of concrete rows and of the origin is added once the rest has cancelled.
@@ -163,7 +165,7 @@ def centred_if_narrow(x: Any, transform: Transform) -> tuple[Any, Transform]:
     return x, transform.replace(origin=0 * transform.origin)
 
 
-def remainder(values: ArrayLike) -> ArrayLike:
+def remainder(values: Values) -> Values:
     """What float32 loses of concrete values."""
     if isinstance(values, jax.Array):
         return 0.0

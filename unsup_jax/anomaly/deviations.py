@@ -81,4 +81,4 @@ def _clouds(gaussians: Gaussians) -> Gaussians:
 
     joins = (counts > 0) & (cost(clouds) < matmul(linked, cost(gaussians)))
     clouds = clouds.replace(counts=counts)  # each slice stays, as a copy of its cloud
-    return jax.tree.map(lambda *both: jnp.where(joins, *(a.T for a in both)).T, clouds, gaussians)
+    return jax.tree.map(lambda new, old: jnp.where(joins, new.T, old.T).T, clouds, gaussians)

@@ -8,12 +8,11 @@ from typing import TypeVar
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.typing import ArrayLike
 
 from unsup_jax.anomaly import clustering, missing, polynomials
 from unsup_jax.anomaly import gaussians as gs
 from unsup_jax.anomaly.gaussians import Clusters, Gaussians
-from unsup_jax.anomaly.matrices import diagonals, matmul
+from unsup_jax.anomaly.matrices import Scalar, diagonals, matmul
 from unsup_jax.anomaly.options import Options
 from unsup_jax.anomaly.transforms import Spreads
 from unsup_jax.core.keys import fork, random_bits
@@ -50,8 +49,8 @@ class Ensemble(Record):
     least_rows: int = static()  # for each cluster
     gaps: int = static()
     spreads: Spreads
-    shrinkage: ArrayLike
-    support: ArrayLike
+    shrinkage: Scalar
+    support: Scalar
 
     def fit_member(
         self, number: Array, key: Array, z: Array, weights: Array, n: Array, start: Start | None
@@ -87,7 +86,7 @@ class Ensemble(Record):
         most = jnp.maximum(self._most(both.counts.sum()), (old.counts > 0).sum())
         return self._member(clustering.ward(both, scale, most, self.k), number, columns)
 
-    def sees(self, number: ArrayLike, rows: int, first: ArrayLike = 0) -> Array:
+    def sees(self, number: Array, rows: int, first: Scalar = 0) -> Array:
         """Whether a member learns from each row, or holds it out."""
         return (first + jnp.arange(rows)) % FOLDS != number // self.team % FOLDS
 
@@ -111,7 +110,7 @@ class Ensemble(Record):
         z: Array,
         weights: Array,
         seeds: Array,
-        used: ArrayLike,
+        used: Scalar,
         number: Array,
         columns: Array | None,
     ) -> Clusters:
@@ -160,7 +159,7 @@ def settings(options: Options, spreads: Spreads, gaps: int) -> Ensemble:
     return Ensemble(team, k, least_rows, gaps, spreads, shrinkage, options.support)
 
 
-def penalties(gaussians: Gaussians, covariances: Array, widths: Array, support: ArrayLike) -> Array:
+def penalties(gaussians: Gaussians, covariances: Array, widths: Array, support: Scalar) -> Array:
     """What each cluster adds to the squared distances of its rows for standing apart: (k,).
 
     That is how much farther than usual they lie from the nearest `support` of all rows. It has a

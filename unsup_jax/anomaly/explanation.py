@@ -3,27 +3,26 @@
 import math
 from collections.abc import Mapping, Sequence
 
-from jax import Array
-
+from unsup_jax.anomaly.data import Values
 from unsup_jax.core.record import Record, static
 
 
 class Explanation(Record):
     """Why rows are unlikely. Every array is rows × columns."""
 
-    deviations: Array  # in standard deviations, with correlations taken out; 0 for a missing value
-    values: Array | None = None  # NaN where a column holds no numbers
-    expected: Array | None = None  # beside the row's other values
+    deviations: Values  # in standard deviations, with correlations taken out; 0 for a missing value
+    values: Values = None  # NaN where a column holds no numbers
+    expected: Values = None  # beside the row's other values
     names: tuple[str, ...] | None = static(default=None)
     remarks: Mapping[tuple[int, int], str] | None = None  # by place, on a category or a time
 
     @property
-    def contributions(self) -> Array:
+    def contributions(self) -> Values:
         """How much each column lowers the row's log-density from the peak."""
         return self.deviations**2 / 2
 
     @property
-    def ranking(self) -> Array:
+    def ranking(self) -> Values:
         """Column numbers, the most to blame first."""
         return (-self.contributions).argsort(-1)
 

@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from unsup_jax import parallel
 from unsup_jax.anomaly import categories, methods, mixture
 from unsup_jax.anomaly.categories import Categories
-from unsup_jax.anomaly.data import Data, concretely, extended, held_indices, read
+from unsup_jax.anomaly.data import Data, Matrix, Values, concretely, extended, held_indices, read
 from unsup_jax.anomaly.model import Encoded, Model
 from unsup_jax.anomaly.options import METHODS, Options, checked_options
 from unsup_jax.anomaly.scoring import Input, encode, encoded, score
@@ -84,7 +84,11 @@ def fit(
     if validation is None:
         return _fit(key, x, options, start, progress)
     if not parallel.is_traced():
-        settings = vars(options) | {"method": method, "start": start, "progress": progress}
+        settings: dict[str, Any] = vars(options) | {
+            "method": method,
+            "start": start,
+            "progress": progress,
+        }
         return choose(fit_candidates(key, x, **settings), *validation).model
     if method is None:
         raise ValueError("choosing the method sets shapes: under jit or vmap, name the method")
@@ -163,20 +167,22 @@ class _Mixture(Record):
     options: Options
     start: Model | None
 
-    def prepare(self, x: Input | Data) -> Data:
+    def prepare(self, x: Matrix | Data) -> Data:
         return x if isinstance(x, Data) else read(x, self.options)
 
-    def init(self, key: Array, x: Input | Data) -> mixture.State:
+    def init(self, key: Array, x: Matrix | Data) -> mixture.State:
         data = self.prepare(x)
         return self._em(data, methods.mixture_start(key, data, self.options, self.start)).init(
             key, data
         )
 
-    def step(self, key: Array, state: mixture.State, x: Input | Data) -> tuple[mixture.State, Info]:
+    def step(
+        self, key: Array, state: mixture.State, x: Matrix | Data
+    ) -> tuple[mixture.State, Info]:
         data = self.prepare(x)
         return self._em(data).step(key, state, data.whole())
 
-    def result(self, state: mixture.State, x: Input | Data) -> Model:
+    def result(self, state: mixture.State, x: Matrix | Data) -> Model:
         data = self.prepare(x)
         fit = methods.mixture_fit(state.clusters_for(data.transform), data, self.options)
         return methods.as_model(fit, data, self.options)[0]
@@ -186,7 +192,7 @@ class _Mixture(Record):
 
 
 def _fit(
-    key: Array, x: Input, options: Options, start: Model | None, progress: Progress | None
+    key: Array, x: Values, options: Options, start: Model | None, progress: Progress | None
 ) -> Model:
     table = x if isinstance(x, Encoded) else None
     data = read(x if table is None else table.x, options)
@@ -211,11 +217,11 @@ _fit_in_one_program = jax.jit(methods.fit_model, static_argnums=5)
 
 def _fit_categories(
     table: Encoded | None, data: Data, options: Options
-) -> tuple[Categories | None, np.ndarray | None]:
+) -> tuple[Categories | None, Values]:
     if table is None or len(table.columns.sizes) == 1:
         return None, None
     n, held = len(table.x), len(data.held)
-    rows = extended(held_indices(*table.x.shape, options), n, min(n, CATEGORY_ROWS))
+    rows = extended(held_indices(n, table.x.shape[1], options), n, min(n, CATEGORY_ROWS))
     weights = np.append(data.copies > 0, np.ones(len(rows) - held))
     with concretely():
         arrays, sizes = (table.x[rows], table.codes[rows], weights), table.columns.sizes

@@ -33,7 +33,9 @@ Remark = tuple[int, str, float, str]
 def choose_columns(frame: Any, wanted: Sequence[str] | None) -> Columns:
     """What each column counts as. Ids, labels and free text are left out unless `wanted`."""
     everything = list(_keys(frame))
-    kinds, left_out, values = defaultdict(list), defaultdict(list), []
+    kinds: dict[str, list[str]] = defaultdict(list)
+    left_out: dict[str, list[str]] = defaultdict(list)
+    values = []
     for name, cells in _find(frame, wanted or everything).items():
         for kind in _kinds(name, cells, None if wanted else everything):
             is_used = kind in ("numbers", "categories", "hours", "weekdays")
@@ -47,8 +49,8 @@ def choose_columns(frame: Any, wanted: Sequence[str] | None) -> Columns:
         log.warning(f"left out {report}")
     used = {name for names in kinds.values() for name in names}
     names = [name for name in _find(frame, wanted or everything) if name in used]
-    lists = names, *(kinds[kind] for kind in ("numbers", "hours", "categories", "weekdays"))
-    columns = Columns(*map(tuple, lists), values=((),) * len(values))
+    lists = {kind: tuple(kinds[kind]) for kind in ("numbers", "hours", "categories", "weekdays")}
+    columns = Columns(names=tuple(names), values=((),) * len(values), **lists)
     return _knowing(columns, values, least=2)  # values that occur once count together as new
 
 
@@ -73,8 +75,8 @@ def encode(columns: Columns, frame: Any) -> Encoded:
     codes += [
         np.nan_to_num((seconds[name] // DAY + 3) % 7 + 1, nan=-1) for name in columns.weekdays
     ]
-    x = np.stack(x, axis=1) if x else np.zeros((rows, 1))
-    return Encoded(columns, x, np.stack(codes, axis=1).astype(np.int32))
+    matrix = np.stack(x, axis=1) if x else np.zeros((rows, 1))
+    return Encoded(columns, matrix, np.stack(codes, axis=1).astype(np.int32))
 
 
 def explained(
@@ -116,7 +118,7 @@ def _on_categories(categories: Categories, rows: Encoded, frame: Any) -> Iterato
     pairs, misfits, t, expected = found
     names = ["", *columns.categories, *columns.weekdays]
     given = {} if frame is None else _find(frame, columns.categories)
-    texts = [None, *map(_text, given.values())]
+    texts = [*map(_text, given.values())]
     labels = [(), *([repr(v) for v in values] for values in columns.values)]
     labels += [list(calendar.day_name)] * len(columns.weekdays)
     starts = np.cumsum([0, *columns.sizes])
@@ -124,7 +126,7 @@ def _on_categories(categories: Categories, rows: Encoded, frame: Any) -> Iterato
     def value(row: int, column: int) -> str:
         if code := codes[row, column]:
             return labels[column][code - 1]
-        return repr(texts[column][row]) if given else "another value"
+        return repr(texts[column - 1][row]) if given else "another value"
 
     def beside(row: int, column: int) -> str:
         return f" where {names[column]} is {value(row, column)}" if column else ""
@@ -134,7 +136,7 @@ def _on_categories(categories: Categories, rows: Encoded, frame: Any) -> Iterato
         counts = categories.tallies.pairs[starts[column] + 1 : starts[column + 1]]
         usual = counts[:, starts[other] + codes[row, other]]
         likeliest = [
-            labels[column][i] for i in np.argsort(-usual)[:2] if usual[i] > usual.max() / 2
+            labels[column][i] for i in np.argsort(-usual)[:2].tolist() if usual[i] > usual.max() / 2
         ]
         words = f"is {value(row, column)}{'' if codes[row, column] else ' (new)'}"
         words += f", expected {' or '.join(likeliest)}{beside(row, other)}"
@@ -174,9 +176,9 @@ def _kinds(name: str, cells: pl.Series, names: Sequence[str] | None) -> list[str
         numbers = _numbers(name, cells)
         is_named_time = DATE_NAME.fullmatch(name) or TIME_NAME.fullmatch(name)
         if names is None or not (is_named_time and _per_second(numbers)):
-            return [(names and reason_to_leave_out(name, numbers, names)) or "numbers"]
+            return [(reason_to_leave_out(name, numbers, names) if names else None) or "numbers"]
     elif not (cells.dtype.is_temporal() or _holds_times(cells)):
-        return [(names and _reason_against_text(name, _text(cells))) or "categories"]
+        return [(_reason_against_text(name, _text(cells)) if names else None) or "categories"]
     seconds = _seconds(name, cells)
     seconds = seconds[~np.isnan(seconds)]
     is_clock = ((seconds >= 0) & (seconds < DAY)).all()

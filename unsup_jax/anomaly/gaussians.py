@@ -10,9 +10,8 @@ import chex
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.typing import ArrayLike
 
-from unsup_jax.anomaly.matrices import add_to_diagonal, diagonals, matmul, outer
+from unsup_jax.anomaly.matrices import Scalar, add_to_diagonal, diagonals, matmul, outer
 from unsup_jax.anomaly.schedule import inverse_cholesky
 from unsup_jax.core.record import Record
 from unsup_jax.parallel import linalg
@@ -134,7 +133,7 @@ def mix(log_densities: Array, log_weights: Array) -> tuple[Array, Array]:
     return peak + jnp.log(odds.sum(0)), odds / odds.sum(0)
 
 
-def vouch(log_densities: Array, weights: Array, support: ArrayLike) -> tuple[Array, Array]:
+def vouch(log_densities: Array, weights: Array, support: Scalar) -> tuple[Array, Array]:
     """The mean log-density of a row under its likeliest components, and each one's share in it.
 
     Components count by weight until `support` is used up, so a lighter cluster, such as a clump of
@@ -154,9 +153,7 @@ def moments(z: Array, shares: Array, centres: Array, diagonal: bool = False) -> 
     return Moments(shares.sum(1), weighted.sum(2), squares)
 
 
-def shrunk(
-    clusters: Clusters, shrinkage: ArrayLike, steps: Array, floor: ArrayLike = 1e-6
-) -> Array:
+def shrunk(clusters: Clusters, shrinkage: Scalar, steps: Array, floor: Scalar = 1e-6) -> Array:
     """Covariances that are sound even for a component of one row.
 
     Each is blended with the pooled one, to which a wildly wide cluster adds little. Then its
@@ -174,7 +171,7 @@ def shrunk(
     return add_to_diagonal(covariances, rise)
 
 
-def estimate(clusters: Clusters, shrinkage: ArrayLike, steps: Array) -> Gaussians:
+def estimate(clusters: Clusters, shrinkage: Scalar, steps: Array) -> Gaussians:
     """The M step: Gaussians with `shrunk` covariances."""
     covariances = shrunk(clusters, shrinkage, steps)
     return Gaussians.from_covariances(clusters.counts, clusters.means, covariances)

@@ -7,6 +7,9 @@ from jax import Array, lax
 
 from unsup_jax.parallel import linalg
 
+Scalar = float | Array
+"""A number that may be traced."""
+
 matmul = functools.partial(jnp.matmul, precision="highest")
 einsum = functools.partial(jnp.einsum, precision="highest")
 

@@ -1,18 +1,17 @@
 """Entry: running each method on the data, and making a model of what it found."""
 
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy
 from jax import Array
-from jax.typing import ArrayLike
 
 from unsup_jax import parallel
 from unsup_jax.anomaly import ensemble, mixture, robust, schedule, single
 from unsup_jax.anomaly import gaussians as gs
-from unsup_jax.anomaly.data import SAMPLE_ROWS, Data, widened
+from unsup_jax.anomaly.data import SAMPLE_ROWS, Data, Values, widened
 from unsup_jax.anomaly.density import Density
 from unsup_jax.anomaly.gaussians import Clusters, Gaussians, Moments
 from unsup_jax.anomaly.model import Model
@@ -40,14 +39,14 @@ class Fit(Record):
 
     density: Density
     clusters: Clusters  # with a leading axis of members
-    seen: ArrayLike  # (held rows, members): how often a row went into the member's estimates
-    shrinkage: ArrayLike = 0.0  # that was applied, where the threshold has to allow for it
-    history: ArrayLike | None = None
-    converged: ArrayLike = np.True_
+    seen: Values  # (held rows, members): how often a row went into the member's estimates
+    shrinkage: Values = 0.0  # that was applied, where the threshold has to allow for it
+    history: Values | None = None
+    converged: Values = np.True_
 
     @classmethod
     def of_one(
-        cls, data: Data, clusters: Clusters, gaussians: Gaussians, shrinkage: ArrayLike
+        cls, data: Data, clusters: Clusters, gaussians: Gaussians, shrinkage: Values
     ) -> "Fit":
         clusters, gaussians = jax.tree.map(lambda leaf: leaf[None], _here((clusters, gaussians)))
         return cls(Density(data.transform, gaussians), clusters, data.copies[:, None], shrinkage)
@@ -122,10 +121,10 @@ def _mixture(
 
 
 def _run_em(
-    start: Clusters, data: Data, options: Options, tol: ArrayLike, progress: Progress | None
+    start: Clusters, data: Data, options: Options, tol: Values, progress: Progress | None
 ) -> Run:
     em = Algorithm.of(mixture.EM(start, options.shrinkage_for(*data.source.shape)))
-    limits = {"steps": options.max_steps, "until": mixture.settled(tol)}
+    limits: dict[str, Any] = {"steps": options.max_steps, "until": mixture.settled(tol)}
     return run(em, None, data.whole(), **limits, progress=progress, keep_all=False)
 
 
@@ -134,7 +133,8 @@ def _single(
 ) -> Fit:
     """One pass over the rows, in float64. Only correlations across gaps take EM."""
     n, d = data.source.shape
-    like = Gaussians(None, np.zeros((1, d), data.held.dtype), None, None)
+    zeros: Values = np.zeros((1, d), data.held.dtype)
+    like = Gaussians(zeros[:, 0], zeros, zeros, zeros[:, 0])
     is_full = options.method == "full"
     statistic = single.full_moments if is_full and not data.gaps else single.column_moments
     moments, shrinkage = data.total(statistic, like), options.shrinkage_for(n, d)
@@ -151,7 +151,8 @@ def _robust(
 ) -> Fit:
     """Search on a few rows, polish the best start on the sample, and reweight on all rows."""
     n, d = data.source.shape
-    shrinkage, quietly = options.shrinkage_for(n, d), {"history": False, "keep_all": False}
+    shrinkage = options.shrinkage_for(n, d)
+    quietly: dict[str, Any] = {"history": False, "keep_all": False}
     steps = robust.Concentration(options.trim, shrinkage)
     if start is None:
         search, few = (
@@ -162,9 +163,14 @@ def _robust(
         first = run(search, key, few, steps=ROBUST_SEARCH_STEPS, restarts=restarts, **quietly).model
     else:
         first = mixture.estimate(_clusters_of(start, data.transform), shrinkage, data.spreads.steps)
-    polish, limits = Algorithm.of(steps.replace(start=first)), {"steps": options.max_steps}
+    polish = Algorithm.of(steps.replace(start=first))
     done = run(
-        polish, None, data.head(SAMPLE_ROWS), until=mixture.settled(1e-3), **limits, **quietly
+        polish,
+        None,
+        data.head(SAMPLE_ROWS),
+        until=mixture.settled(1e-3),
+        steps=options.max_steps,
+        **quietly,
     )
 
     special, tails = scipy.special, np.linspace(0, 1 - robust.KEPT, 101)
@@ -175,11 +181,11 @@ def _robust(
     # What cutting off each of these tails takes from a Gaussian's variance.
     widenings = (1 - tails) / special.chdtr(d + 2, special.chdtri(d, tails))
     moments = data.total(robust.within, raw, cutoff)
-    found = _reweighted(
+    clusters, gaussian = _reweighted(
         moments, raw.means, (options.trim, tails, widenings), shrinkage, data.spreads.steps
     )
     kept, change = _here((kept, done.info["change"]))
-    fit = Fit.of_one(data, *found, shrinkage)
+    fit = Fit.of_one(data, clusters, gaussian, shrinkage)
     return fit.replace(seen=fit.seen * kept[:, None], converged=change < 1e-3)
 
 
@@ -267,14 +273,14 @@ def _seeds_of(start: Density, transform: Transform) -> ensemble.Start:
 
 
 @in_float64
-def _from_clusters(clusters: Clusters, shrinkage: ArrayLike) -> tuple[Clusters, Gaussians, Array]:
+def _from_clusters(clusters: Clusters, shrinkage: Values) -> tuple[Clusters, Gaussians, Values]:
     return clusters, *single.estimate(clusters, shrinkage)
 
 
 @in_float64
 def _from_moments(
-    moments: Moments, n: int, shrinkage: ArrayLike
-) -> tuple[Clusters, Gaussians, Array]:
+    moments: Moments, n: int, shrinkage: Values
+) -> tuple[Clusters, Gaussians, Values]:
     return _from_clusters(single.from_moments(moments, n), shrinkage)
 
 
@@ -289,7 +295,7 @@ def _reweighted(
     moments: Moments,
     centres: Array,
     widening: tuple[Array, ...],
-    shrinkage: ArrayLike,
+    shrinkage: Values,
     steps: Array,
 ) -> tuple[Clusters, Gaussians]:
     clusters = Clusters.of(moments, centres)

@@ -1,17 +1,18 @@
 """A mixture of Gaussians by expectation-maximisation, started by k-means."""
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import Partial
-from jax.typing import ArrayLike
 
 from unsup_jax.anomaly import clustering, missing
 from unsup_jax.anomaly import gaussians as gs
 from unsup_jax.anomaly.data import Data
 from unsup_jax.anomaly.gaussians import Clusters, Gaussians, Moments
+from unsup_jax.anomaly.matrices import Scalar
 from unsup_jax.anomaly.transforms import Transform
 from unsup_jax.core.algorithm import Algorithm, Info
 from unsup_jax.core.driver import run
@@ -27,7 +28,7 @@ class State(Record, saved_as="anomaly.mixture.State"):
 
     transform: Transform  # from the user's units to those of the clusters
     clusters: Clusters
-    loss: Array  # before the last step
+    loss: Scalar  # before the last step
 
     @jax.jit
     def clusters_for(self, transform: Transform) -> Clusters:
@@ -39,7 +40,7 @@ class EM(Record):
     """From `start`, for as many steps as the driver takes. The loss is −log p of the mean row."""
 
     start: Clusters | None
-    shrinkage: ArrayLike
+    shrinkage: Scalar
 
     def init(self, key: Array | None, data: Data) -> State:
         assert self.start is not None
@@ -58,7 +59,7 @@ class Sizes(Record):
     seeds: Array
     tried: Array
     best: Clusters
-    loss: Array  # of `best`
+    loss: Scalar  # of `best`
     misses: Array  # since `best`
 
 
@@ -66,7 +67,7 @@ class SizeSearch(Record):
     """Each step runs EM with the next number of components. All share the largest one's shapes."""
 
     sizes: tuple[int, ...] = static()
-    shrinkage: ArrayLike
+    shrinkage: Scalar
 
     def init(self, key: Array, data: Data) -> Sizes:
         seeds = plus_plus(key, jnp.nan_to_num(data.source), max(self.sizes))
@@ -93,13 +94,13 @@ class SizeSearch(Record):
 
 
 def search(
-    key: Array, data: Data, sizes: tuple[int, ...], restarts: int, shrinkage: ArrayLike
+    key: Array, data: Data, sizes: tuple[int, ...], restarts: int, shrinkage: Scalar
 ) -> Clusters:
     """Where EM starts: at k-means++ or, given a choice, at the run with the lowest BIC."""
     if restarts * len(sizes) == 1:
         return _from_seeds(key, data, sizes[0])
     algorithm = Algorithm.of(SizeSearch(sizes, shrinkage))
-    limits = {"steps": len(sizes), "restarts": restarts, "until": _out_of_patience}
+    limits: dict[str, Any] = {"steps": len(sizes), "restarts": restarts, "until": _out_of_patience}
     return run(algorithm, key, data, **limits, history=False, keep_all=False).model
 
 
@@ -112,7 +113,7 @@ def expect(z: Array, weights: Array, gaussians: Gaussians, gaps: int) -> tuple[M
 
 
 @jax.jit
-def first_clusters(data: Data, seeds: Array, k: ArrayLike) -> Clusters:
+def first_clusters(data: Data, seeds: Array, k: Scalar) -> Clusters:
     """k-means from the first k seeds."""
     z, weights = data.source.T, jnp.ones_like(data.source[:, 0])
     labels, centres = clustering.lloyd(z, weights, seeds, k, data.gaps)
@@ -125,7 +126,7 @@ def bic(mean_loss: Array, k: Array, n: int, d: int) -> Array:
     return 2 * n * mean_loss + (k * (1 + d + d * (d + 1) / 2) - 1) * math.log(n)
 
 
-def settled(tol: ArrayLike) -> Partial:
+def settled(tol: Scalar) -> Partial:
     """An `until` for `run`: the loss has moved by less than `tol`."""
     return Partial(_has_settled, tol)
 
@@ -146,7 +147,7 @@ def _from_seeds(key: Array, data: Data, k: int) -> Clusters:
     return first_clusters(data, plus_plus(key, jnp.nan_to_num(data.source), k), k)
 
 
-def _has_settled(tol: ArrayLike, info: Info) -> Array:
+def _has_settled(tol: Scalar, info: Info) -> Array:
     return info["change"] < tol
 
 

@@ -3,10 +3,9 @@
 import jax
 import numpy as np
 from jax import Array
-from jax.typing import ArrayLike
 
 from unsup_jax.anomaly.categories import Categories
-from unsup_jax.anomaly.data import has_tracers, widened
+from unsup_jax.anomaly.data import Values, has_tracers, widened
 from unsup_jax.anomaly.density import Density
 from unsup_jax.anomaly.gaussians import Gaussians, covariances
 from unsup_jax.anomaly.streams import Memory
@@ -37,8 +36,8 @@ class Encoded(Record):
     """A data frame as arrays."""
 
     columns: Columns
-    x: ArrayLike  # the numbers, then the cosine and sine of each hour; if neither, a column of 0
-    codes: ArrayLike  # the categories, then the weekdays; see `Categories`
+    x: Values  # the numbers, then the cosine and sine of each hour; if neither, a column of 0
+    codes: Values  # the categories, then the weekdays; see `Categories`
 
 
 class Model(Record, saved_as="anomaly.Model"):
@@ -46,10 +45,10 @@ class Model(Record, saved_as="anomaly.Model"):
 
     method: str = static()
     density: Density
-    log_epsilon: ArrayLike
+    log_epsilon: Values
     history: Array | None  # a mixture's mean log-likelihood before each step, then NaN
-    converged: ArrayLike
-    failed: ArrayLike  # traced rows held NaN or infinity, or varied too little for their type
+    converged: Values
+    failed: Values  # traced rows held NaN or infinity, or varied too little for their type
     columns: Columns | None = None  # if it was fitted on a data frame
     categories: Categories | None = None
     memory: Memory | None = None  # what `update` needs
@@ -83,7 +82,7 @@ class Model(Record, saved_as="anomaly.Model"):
         return _covariances(self.mixture) * scale * scale[:, None]
 
     @property
-    def metrics(self) -> dict[str, ArrayLike]:
+    def metrics(self) -> dict[str, Values]:
         return {"log_epsilon": self.log_epsilon, "converged": self.converged}
 
     @property

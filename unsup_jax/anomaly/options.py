@@ -2,10 +2,11 @@
 
 import numbers
 from collections.abc import Iterable
+from typing import Any
 
 import jax.numpy as jnp
-from jax.typing import ArrayLike
 
+from unsup_jax.anomaly.matrices import Scalar
 from unsup_jax.anomaly.transforms import WARPS
 from unsup_jax.core import checks
 from unsup_jax.core.record import Record, static
@@ -29,13 +30,13 @@ class Options(Record, saved_as="anomaly.options.Options"):
     members: int = static(default=6)
     restarts: int | None = static(default=None)
     max_steps: int = static(default=100)
-    false_alarm_rate: ArrayLike = 0.01
-    shrinkage: ArrayLike | None = None
-    support: ArrayLike = 0.1
-    trim: ArrayLike = 0.25
-    tol: ArrayLike = 1e-3
+    false_alarm_rate: Scalar = 0.01
+    shrinkage: Scalar | None = None
+    support: Scalar = 0.1
+    trim: Scalar = 0.25
+    tol: Scalar = 1e-3
 
-    def shrinkage_for(self, n: ArrayLike, d: int) -> ArrayLike:
+    def shrinkage_for(self, n: Scalar, d: int) -> Scalar:
         """By default slight, until the rows are too few to estimate the correlations."""
         if self.shrinkage is not None:
             return self.shrinkage
@@ -45,7 +46,7 @@ class Options(Record, saved_as="anomaly.options.Options"):
             else jnp.clip((d / n) ** 2, 1e-4, 1)
         )
 
-    def most_gross(self, rows: ArrayLike) -> ArrayLike:
+    def most_gross(self, rows: Scalar) -> Scalar:
         """How many training rows may be gross anomalies. Two methods expect more than a few."""
         return rows / 10 if self.method in ("ensemble", "robust") else jnp.minimum(rows / 10, 5)
 
@@ -53,8 +54,8 @@ class Options(Record, saved_as="anomaly.options.Options"):
 def checked_options(
     method: str,
     transform: str | None,
-    components: int | Iterable[int] | None,
-    **values: ArrayLike | None,
+    components: Any,
+    **values: Any,
 ) -> Options:
     """Numbers become Python floats, so that 1 and 1.0 share one compilation."""
     checks.require_choice(method, "method", METHODS)

@@ -3,12 +3,12 @@
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.typing import ArrayLike
 
 from unsup_jax.anomaly import gaussians as gs
 from unsup_jax.anomaly import missing
 from unsup_jax.anomaly.data import Data
 from unsup_jax.anomaly.gaussians import Clusters, Gaussians, Moments
+from unsup_jax.anomaly.matrices import Scalar
 from unsup_jax.core.algorithm import Info
 from unsup_jax.core.keys import random_bits
 from unsup_jax.core.record import Record
@@ -20,8 +20,8 @@ CUTOFF_STEPS = 4
 class Concentration(Record):
     """Refit on all but the share `trim` of rows that lie farthest. The determinant cannot rise."""
 
-    trim: ArrayLike
-    shrinkage: ArrayLike
+    trim: Scalar
+    shrinkage: Scalar
     start: Gaussians | None = None
     first_key: Array | None = None  # the restart with this key begins at the median
 
@@ -30,6 +30,7 @@ class Concentration(Record):
         if self.start is not None:
             return self.start
         z, bits = data.source, jax.random.key_data
+        assert self.first_key is not None
         is_first = (bits(key) == bits(self.first_key)).all()
         centre = jnp.where(is_first, 0, jnp.nan_to_num(z[random_bits(key, ()) % len(z)]))
         return Gaussians(jnp.ones(1), centre[None], jnp.eye(z.shape[1])[None], jnp.zeros(1))
@@ -54,7 +55,7 @@ def distances(gaussian: Gaussians, z: Array, gaps: int) -> Array:
     return present + jnp.isnan(z).sum(0) if gaps else present
 
 
-def within(z: Array, weights: ArrayLike, gaussian: Gaussians, cutoff: Array, gaps: int) -> Moments:
+def within(z: Array, weights: Scalar, gaussian: Gaussians, cutoff: Array, gaps: int) -> Moments:
     """The moments of the rows that lie no farther than `cutoff`."""
     kept = (distances(gaussian, z, gaps) <= cutoff).astype(z.dtype)
     return missing.moments(gaussian, z, (weights * kept)[None], gaps)
@@ -62,7 +63,7 @@ def within(z: Array, weights: ArrayLike, gaussian: Gaussians, cutoff: Array, gap
 
 @jax.jit(static_argnames="gaps")
 def reweighting(
-    raw: Gaussians, z: Array, trim: ArrayLike, chi_square: tuple[float, float], gaps: int
+    raw: Gaussians, z: Array, trim: Scalar, chi_square: tuple[float, float], gaps: int
 ) -> tuple[Gaussians, Array, Array]:
     """`raw` at the scale of the ordinary rows, the distance that holds `KEPT` of them, and which.
 
@@ -87,7 +88,7 @@ def bounded_weights(gaussian: Gaussians, z: Array, gaps: int) -> Array:
     return edge / jnp.maximum(distances(gaussian, z, gaps), edge)
 
 
-def _quantile(values: Array, share: ArrayLike) -> Array:
+def _quantile(values: Array, share: Scalar) -> Array:
     """Of values that are not negative. Bisecting their bits is much faster than XLA's sort."""
     bits = lax.bitcast_convert_type(values.astype(jnp.float32), jnp.int32)
 

@@ -205,7 +205,7 @@ def gaussian_log_density(x: ArrayLike, mean: ArrayLike, covariance: ArrayLike) -
         return parallel.on_host(_log_density, gaussian, x.astype(float, copy=False))[()]
 
 
-def encode(x: Input, columns: Sequence[str] | None = None) -> Input:
+def encode(x: Input, columns: Sequence[str] | None = None) -> Any:
     """Choose and encode the columns of a data frame once, for several calls of `fit`.
 
     Args:
@@ -222,7 +222,7 @@ def encode(x: Input, columns: Sequence[str] | None = None) -> Input:
     return x
 
 
-def encoded(model: Model, x: Input) -> Input:
+def encoded(model: Model, x: Input) -> Any:
     """Rows for a model. A frame goes by name, and a matrix stands for a frame's numbers."""
     columns = model.columns
     if columns is None or isinstance(x, Encoded):
@@ -262,7 +262,7 @@ def frames() -> ModuleType:
     return import_module("unsup_jax.anomaly.frames")
 
 
-def _matrix(model: Model | Gaussians, x: Input) -> data.Matrix:
+def _matrix(model: Model | Gaussians, x: Input) -> data.Values:
     rows = encoded(model, x) if isinstance(model, Model) else x
     return rows.x if isinstance(rows, Encoded) else rows
 
@@ -270,15 +270,15 @@ def _matrix(model: Model | Gaussians, x: Input) -> data.Matrix:
 def _as_density(mixture: Model | Gaussians) -> Density:
     if isinstance(mixture, Model):
         return mixture.density.replace(gaussians=jax.tree.map(lambda a: a[None], mixture.mixture))
-    d = mixture.means.shape[1]
-    return Density(Transform(np.zeros(d), np.ones(d)), jax.tree.map(lambda a: a[None], mixture))
+    origin: data.Values = np.zeros(mixture.means.shape[1])
+    return Density(Transform(origin, origin + 1), jax.tree.map(lambda a: a[None], mixture))
 
 
 def _log_density(gaussian: Gaussians, x: Array) -> Array:
     return gs.log_densities(gaussian, x.reshape(-1, x.shape[-1]).T).reshape(x.shape[:-1])
 
 
-def _on_the_host(mean: np.ndarray, covariance: np.ndarray) -> Gaussians:
+def _on_the_host(mean: data.Values, covariance: data.Values) -> Gaussians:
     try:
         with np.errstate(invalid="ignore"):
             factor = np.sqrt(covariance) if covariance.ndim == 1 else np.linalg.cholesky(covariance)
@@ -288,4 +288,5 @@ def _on_the_host(mean: np.ndarray, covariance: np.ndarray) -> Gaussians:
     if not ((pivots > 0) & (pivots < np.inf)).all():
         raise ValueError("covariance must be positive definite")
     whitening = 1 / factor if factor.ndim == 1 else np.linalg.inv(factor)
-    return Gaussians(np.ones(1), mean[None], whitening[None], 2 * np.log(pivots).sum()[None])
+    parts: tuple[data.Values, ...] = np.ones(()), mean, whitening, 2 * np.log(pivots).sum()
+    return Gaussians(*(part[None] for part in parts))

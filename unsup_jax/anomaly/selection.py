@@ -6,9 +6,11 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from jax.typing import ArrayLike
 
 from unsup_jax import metrics
+from unsup_jax.anomaly.data import Values
 from unsup_jax.anomaly.model import Model
 from unsup_jax.anomaly.scoring import Input, score
 from unsup_jax.core import checks
@@ -20,19 +22,19 @@ FOLDS = 5
 class Threshold(Record, saved_as="anomaly.Threshold"):
     """A threshold, and how it does on the rows that chose it, which flatters it."""
 
-    log_epsilon: ArrayLike
+    log_epsilon: Values
     counts: metrics.Counts
 
     @property
-    def precision(self) -> ArrayLike:
+    def precision(self) -> Array:
         return self.counts.precision
 
     @property
-    def recall(self) -> ArrayLike:
+    def recall(self) -> Array:
         return self.counts.recall
 
     @property
-    def f1(self) -> ArrayLike:
+    def f1(self) -> Array:
         return self.counts.f1
 
 

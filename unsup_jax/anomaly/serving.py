@@ -19,7 +19,7 @@ Kernel = Callable[..., Array]
 """`kernel(density, *tiles, gaps)` gives a vector for each row; NaN if a row has too many gaps."""
 
 
-def map_rows(kernel: Kernel, density: Density, x: data.Matrix) -> Any:
+def map_rows(kernel: Kernel, density: Density, x: data.Values) -> Any:
     """`kernel` for rows in the user's units."""
     d = density.transform.origin.shape[-1]
     if isinstance(x, parallel.Rows):
@@ -58,7 +58,8 @@ def map_tiles(kernel: Kernel, density: Density, x: Any, *more: Any, gaps: int = 
             for a in (x, *more)
         ]
         size = schedule.block_rows(_tile_rows(density, gaps), density.gaussians.means.size)
-        used, settings = np.ones(len(arrays[0]), bool), {"kernel": kernel, "gaps": gaps}
+        used = np.ones(len(arrays[0]), bool)
+        settings: dict[str, Any] = {"kernel": kernel, "gaps": gaps}
         with jax.enable_x64(parallel.has_float64()):
             shared = (unshared(density),)
             return parallel.serve(_of_tiles, shared, (used, *arrays), size, host_rows=0, **settings)

@@ -2,10 +2,9 @@
 
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import ArrayLike
 
 from unsup_jax.anomaly.gaussians import Clusters, Gaussians, Moments
-from unsup_jax.anomaly.matrices import add_to_diagonal, correlations, diagonals, matmul
+from unsup_jax.anomaly.matrices import Scalar, add_to_diagonal, correlations, diagonals, matmul
 from unsup_jax.parallel import linalg
 
 
@@ -24,7 +23,7 @@ def full_moments(z: Array, weights: Array, like: Gaussians, gaps: int) -> Moment
     return column_moments(z, weights, like, 0).replace(squares=matmul(z * weights, z.T)[None])
 
 
-def from_moments(moments: Moments, n: ArrayLike) -> Clusters:
+def from_moments(moments: Moments, n: Scalar) -> Clusters:
     """The estimates from either kind of moments of `n` rows."""
     if moments.counts.ndim == 2:  # each column has its own count
         per_value = n / jnp.maximum(moments.counts, 1)
@@ -34,7 +33,7 @@ def from_moments(moments: Moments, n: ArrayLike) -> Clusters:
     return Clusters.of(moments, jnp.zeros_like(moments.sums))
 
 
-def estimate(clusters: Clusters, shrinkage: ArrayLike) -> tuple[Gaussians, Array]:
+def estimate(clusters: Clusters, shrinkage: Scalar) -> tuple[Gaussians, Scalar]:
     """The Gaussian, and the shrinkage that it needed: none, unless the covariance is singular."""
     covariances = clusters.covariances
     # A constant column gets variance 1, which its tiny scale turns into a narrow peak.

@@ -5,7 +5,6 @@ import functools
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import ArrayLike
 
 from unsup_jax import parallel
 from unsup_jax.anomaly import ensemble, mixture, robust, single
@@ -13,6 +12,7 @@ from unsup_jax.anomaly import gaussians as gs
 from unsup_jax.anomaly.data import SAMPLE_ROWS, Data
 from unsup_jax.anomaly.density import Density
 from unsup_jax.anomaly.gaussians import Clusters
+from unsup_jax.anomaly.matrices import Scalar
 from unsup_jax.anomaly.options import Options
 from unsup_jax.anomaly.schedule import tile_rows
 from unsup_jax.anomaly.thresholds import threshold_for_rate
@@ -36,7 +36,7 @@ class Memory(Record, saved_as="anomaly.streams.Memory"):
         blank = jnp.zeros(SAMPLE_ROWS, jnp.float32)
         return cls(options, spreads, clusters, blank, blank, jnp.int32(0))
 
-    def noting(self, density: Density, scores: Array, weights: Array, count: ArrayLike) -> "Memory":
+    def noting(self, density: Density, scores: Array, weights: Array, count: Scalar) -> "Memory":
         """With the first `count` held-out scores, which are at most `SAMPLE_ROWS`."""
         relative = jnp.nan_to_num(scores - _level(density)).clip(-1e30)
 
@@ -60,7 +60,7 @@ def learn(
     z: Array,
     extras: Array,
     count: Array,
-    kept: ArrayLike,
+    kept: Scalar,
     gaps: int,
 ) -> tuple[Density, Memory, Array]:
     """Add the first `count` transformed rows to the share `kept` of what was known.
@@ -93,7 +93,7 @@ def learn(
 
 def _absorb_in_one(
     density: Density, memory: Memory, z: Array, weights: Array, gaps: int
-) -> tuple[Density, Clusters, Array, ArrayLike]:
+) -> tuple[Density, Clusters, Array, Scalar]:
     """One E step and one M step, as in incremental EM. For a single Gaussian that is exact."""
     gaussians, clusters = jax.tree.map(lambda leaf: leaf[0], (density.gaussians, memory.clusters))
     options, rows = memory.options, Data(z, density.transform, memory.spreads, gaps)
@@ -111,7 +111,7 @@ def _absorb_in_one(
 
 def _absorb_in_members(
     density: Density, memory: Memory, z: Array, weights: Array, gaps: int
-) -> tuple[Density, Clusters, Array, ArrayLike]:
+) -> tuple[Density, Clusters, Array, Scalar]:
     members, k = memory.clusters.counts.shape
     settings = ensemble.settings(memory.options, memory.spreads, gaps).replace(k=k)
     seen = settings.sees(jnp.arange(members)[:, None], len(z), memory.rows)

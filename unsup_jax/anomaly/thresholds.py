@@ -6,8 +6,8 @@ import chex
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.typing import ArrayLike
 
+from unsup_jax.anomaly.matrices import Scalar
 from unsup_jax.anomaly.options import Options
 
 TAIL_ROWS = 10
@@ -18,7 +18,7 @@ TIE = 1e-3  # scores that differ by less may differ by rounding alone
 
 
 def threshold_for_rate(
-    scores: Array, rate: ArrayLike, weights: Array | None = None, most_gross: ArrayLike = 0
+    scores: Array, rate: Scalar, weights: Array | None = None, most_gross: Scalar = 0
 ) -> Array:
     """The ε below which the share `rate` of new rows fall, judged by rows held out from the fit.
 
@@ -63,7 +63,7 @@ def threshold_for_rate(
     return jnp.maximum(threshold, median - reach * jnp.sqrt(jnp.maximum(0.01 / rate, 1)))
 
 
-def gap_offsets(scores: Array, weights: Array, lacking: Array, rate: ArrayLike, gaps: int) -> Array:
+def gap_offsets(scores: Array, weights: Array, lacking: Array, rate: Scalar, gaps: int) -> Array:
     """How much higher ε would be for the rows that lack 0, 1, ..., `gaps` values than for all.
 
     A small group goes as far as it can measure, and from there takes the shape of the whole's tail.

@@ -5,10 +5,10 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
 
 from unsup_jax import parallel
 from unsup_jax.anomaly import categories, data, scoring, streams
+from unsup_jax.anomaly.data import Values
 from unsup_jax.anomaly.model import Encoded, Model
 from unsup_jax.core import checks
 from unsup_jax.core.precision import unshared
@@ -18,7 +18,7 @@ LEAST_ROWS, MOST_ROWS = 64, 8192  # of a padded batch
 _learn = jax.jit(streams.learn, static_argnums=6)
 
 
-def update(model: Model, x: scoring.Input, *, forgetting: ArrayLike = 0.0) -> Model:
+def update(model: Model, x: scoring.Input, *, forgetting: Values = 0.0) -> Model:
     """Learn from more rows, and move the threshold so that the false-alarm rate holds.
 
     The model does not grow, except by new values of categories. For arrays it works under `jit`
@@ -55,7 +55,8 @@ def update(model: Model, x: scoring.Input, *, forgetting: ArrayLike = 0.0) -> Mo
     return model
 
 
-def _with_rows(model: Model, z: ArrayLike, extras: ArrayLike, kept: ArrayLike) -> Model:
+def _with_rows(model: Model, z: Values, extras: Values, kept: Values) -> Model:
+    assert model.memory is not None
     count, is_eager, gaps = len(z), not parallel.is_traced(model, z, kept), 0
     if isinstance(z, np.ndarray):
         gaps, padding = data.most_gaps(np.isnan(z)), (0, _padded(count) - count)
@@ -73,7 +74,7 @@ def _with_rows(model: Model, z: ArrayLike, extras: ArrayLike, kept: ArrayLike) -
     )
 
 
-def _with_categories(model: Model, x: scoring.Input, kept: ArrayLike) -> Model:
+def _with_categories(model: Model, x: scoring.Input, kept: Values) -> Model:
     if scoring.is_frame(x):
         model = model.replace(columns=scoring.frames().with_new_values(model.columns, x))
     rows = scoring.encoded(model, x)
@@ -81,7 +82,7 @@ def _with_categories(model: Model, x: scoring.Input, kept: ArrayLike) -> Model:
     pad = functools.partial(np.pad, pad_width=((0, _padded(count) - count), (0, 0)))
     arrays = pad(rows.x), pad(rows.codes), pad(np.ones((count, 1)))[:, 0]
     with data.concretely(model.categories, kept):
-        sizes = model.columns.sizes
+        sizes = rows.columns.sizes
         learnt = parallel.on_host(categories.update, model.categories, *arrays, kept, sizes=sizes)
     return model.replace(categories=learnt)
 

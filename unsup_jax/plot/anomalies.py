@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import jax
 import numpy as np
+from jax.typing import ArrayLike
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from numpy.typing import ArrayLike
 
 import unsup_jax as uj
 from unsup_jax.anomaly.model import Encoded
@@ -41,7 +41,7 @@ def epsilon_contour(
     """
     scores = uj.anomaly.score(model, x)
     x, names = _matrix_and_names(model, x, names)
-    flagged = scores < model.log_epsilon
+    flagged = np.asarray(scores < model.log_epsilon)
     figure, axes = new_figure(1, 1 + (x.shape[1] > 1), squeeze=False)
     if x.shape[1] > 1:
         pair = list(columns or _most_to_blame(model, x[np.argsort(scores)[:100]]))
@@ -135,10 +135,17 @@ def _contour(
     axis: Axes, model: "uj.anomaly.Model", x: np.ndarray, pair: list[int], flagged: np.ndarray
 ) -> None:
     ordinary = x[~flagged][:: len(x) // MOST_POINTS + 1, pair]
-    axis.scatter(*ordinary.T, s=6, color=ORDINARY, alpha=0.4, linewidths=0, label="ordinary")
     axis.scatter(
-        *x[flagged][:MOST_POINTS, pair].T, s=22, color=FLAGGED, marker="x", label="flagged"
+        ordinary[:, 0],
+        ordinary[:, 1],
+        s=6,
+        color=ORDINARY,
+        alpha=0.4,
+        linewidths=0,
+        label="ordinary",
     )
+    odd = x[flagged][:MOST_POINTS, pair]
+    axis.scatter(odd[:, 0], odd[:, 1], s=22, color=FLAGGED, marker="x", label="flagged")
     axis.legend()
     axis.margins(0.15)
     left, right, bottom, top = axis.axis()
