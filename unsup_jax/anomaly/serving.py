@@ -52,7 +52,7 @@ def map_tiles(kernel: Kernel, density: Density, x: Any, *more: Any, gaps: int = 
     if parallel.is_traced(density, x):
         return _of_tiles(density, None, x, *more, kernel=kernel, gaps=gaps)
 
-    def serve(rows: Any, gaps: int) -> np.ndarray:
+    def serve(rows: Any, gaps: int) -> data.Values:
         arrays = [
             a[rows] if a.dtype == np.float32 else a[rows].astype(float, copy=False)
             for a in (x, *more)

@@ -46,7 +46,8 @@ def update(model: Model, x: scoring.Input, *, forgetting: Values = 0.0) -> Model
     if isinstance(rows, Encoded) and model.categories is not None:
         before, model = scoring.penalties(model, rows), _with_categories(model, x, 1 - forgetting)
         # Rows whose own batch makes them ordinary must not drag the threshold down.
-        extras = extras - before * (scoring.penalties(model, scoring.encoded(model, x)) > 0)
+        after = scoring.penalties(model, scoring.encoded(model, x))
+        extras = extras - before.clip(max=2 * after)
     for first in range(0, len(z), MOST_ROWS):
         part = slice(first, first + MOST_ROWS)
         model = _with_rows(model, z[part], extras[part], 1.0 if first else 1.0 - forgetting)
