@@ -38,4 +38,4 @@ if __name__ == "__main__":
     theirs = GaussianMixture(K, covariance_type="tied", tol=1e-9, n_init=20, random_state=0).fit(x)
     print(f"mean log-likelihood {-best.loss:.4f}; scikit-learn's {theirs.score(x):.4f}")
     np.testing.assert_allclose(-best.loss, theirs.score(x), atol=1e-3)
-    np.testing.assert_allclose(best.model[2], theirs.covariance_, atol=1e-3)
+    np.testing.assert_allclose(best.model[2], theirs.covariances_, atol=1e-3)

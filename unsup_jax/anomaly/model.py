@@ -25,6 +25,7 @@ class Columns(Record, saved_as="anomaly.model.Columns"):
     categories: tuple[str, ...] = static()
     weekdays: tuple[str, ...] = static()
     values: tuple[tuple[str, ...], ...] = static()  # those that each category is known to have
+    day_first: tuple[tuple[str, bool], ...] = static(default=())  # where a file's dates showed it
 
     @property
     def sizes(self) -> tuple[int, ...]:

@@ -93,7 +93,8 @@ def detect(
     offered = wanted or [name for name in table.columns if name != label_name]
     frame = _typed(table, offered, are_wanted=bool(wanted))
     training = uj.anomaly.encode(frame, wanted or None)
-    used = training.columns
+    used = training.columns.replace(day_first=_date_orders(table, training.columns))
+    training = training.replace(columns=used)
     preprocessing = _preprocessing(table, used.numbers)
     validates_itself = validation == file or bool(validation and same_file(file, validation))
     own_labels = None  # they test the result, so they must not have chosen it
@@ -181,20 +182,43 @@ def _as_trained(table: "uj.io.Table", used: Any, preprocessing: Any) -> "pl.Data
         numbers = preprocessing.apply(table, fill_missing=False)
     else:
         numbers = table.numbers(used.numbers, allow_missing=True) if used.numbers else None
-    found = {name: numbers[:, place] for place, name in enumerate(used.numbers)}
+    found: dict[str, Any] = {name: numbers[:, place] for place, name in enumerate(used.numbers)}
     found |= {name: _text(table, name) for name in used.categories}
-    return pl.DataFrame(found | {name: _times(table, name) for name in used.hours + used.weekdays})
+    for name in used.hours + used.weekdays:
+        found[name] = _times(table, name, dict(used.day_first).get(name))
+    return pl.DataFrame(found)
 
 
-def _times(table: "uj.io.Table", name: str) -> "pl.Series":
+def _times(table: "uj.io.Table", name: str, day_first: bool | None = None) -> "pl.Series":
+    """A few rows, as in a stream, may not show whether the day is first, but training did."""
     import polars as pl
 
-    seconds = pl.Series(table.times(name, allow_missing=True, local=True), nan_to_null=True)
-    return (
-        seconds
-        if table.is_numeric(name)
-        else (seconds * 1000).cast(pl.Int64).cast(pl.Datetime("ms"))
+    from unsup_jax.io.times import to_seconds
+
+    known = (
+        None if day_first is None else to_seconds(table.text(name), day_first=day_first, local=True)
     )
+    if known is not None and (known.is_not_null() | table.missing(name)).all():
+        seconds = known
+    else:
+        seconds = pl.Series(table.times(name, allow_missing=True, local=True), nan_to_null=True)
+        if table.is_numeric(name):
+            return seconds
+    return (seconds * 1000).cast(pl.Int64).cast(pl.Datetime("ms"))
+
+
+def _date_orders(table: "uj.io.Table", used: Any) -> tuple[tuple[str, bool], ...]:
+    """For each column of dates that can be read in one order only, whether the day is first."""
+    from unsup_jax.io.times import to_seconds
+
+    orders = []
+    for name in dict.fromkeys(used.hours + used.weekdays):
+        days, months = (
+            to_seconds(table.text(name), day_first=way).count() for way in (True, False)
+        )
+        if days != months:
+            orders.append((name, days > months))
+    return tuple(orders)
 
 
 def _text(table: "uj.io.Table", name: str) -> "pl.Series":
