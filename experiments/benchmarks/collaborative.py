@@ -154,8 +154,31 @@ def implicit_als(problem: Problem) -> None:
     compare(f"Implicit ALS, rank 64, 15 steps, {problem.name}", ours, *peers, repeats=3)
 
 
+def bpr(problem: Problem) -> None:
+    """Passes are not alike: ten of ours stand beside the peer's default 100, at its NDCG."""
+    problem = problem._replace(
+        train=problem.train.replace(values=np.ones_like(problem.train.values))
+    )
+    peers = []
+    if implicit := peer("implicit"):
+
+        def run() -> Any:
+            model = implicit.bpr.BayesianPersonalizedRanking(64, random_state=0, use_gpu=False)
+            model.fit(problem.matrix().tocsr(), show_progress=False)
+            return model
+
+        peers.append(Side("implicit", run, lambda m: problem.ndcg(m.user_factors, m.item_factors)))
+
+    def ndcg(model: uj.collaborative.Model) -> float:
+        lists = uj.collaborative.recommend(model, np.arange(model.shape[0]))
+        return uj.ranking.evaluate(lists, problem.test).ndcg
+
+    ours = problem.ours(ndcg, feedback="implicit", method="bpr", rank=64, steps=10)
+    compare(f"BPR, rank 64, {problem.name}", ours, *peers, repeats=3)
+
+
 def main() -> None:
-    solvers = ["gibbs", "als", "implicit"]
+    solvers = ["gibbs", "als", "implicit", "bpr"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="a folder that holds ratings/")
     parser.add_argument("--sets", nargs="+", choices=[*FILES, *GENERATED], default=[*FILES, "1M"])
@@ -169,6 +192,8 @@ def main() -> None:
             als(problem)
         if "implicit" in options.solvers:
             implicit_als(problem)
+        if "bpr" in options.solvers:
+            bpr(problem)
 
 
 if __name__ == "__main__":

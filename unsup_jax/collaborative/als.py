@@ -27,7 +27,8 @@ from unsup_jax.collaborative.task import (
 from unsup_jax.core.algorithm import Info
 from unsup_jax.core.record import Record
 
-_SOLVER_STEPS = 2  # Each step goes on from the last, so rows need not be solved exactly.
+# Each step goes on from the last, so a row takes one iteration, or two if its system is stiff.
+_MOST_ITERATIONS, _STIFF = 2, 0.25
 
 
 class State(Record, saved_as="collaborative.als.State"):
@@ -68,19 +69,21 @@ def precision(others: Array, regularization: Array, feedback: Feedback) -> Array
 
 def _solve(task: Task, side: Side, own: Array, others: Array, typical: Array) -> Solutions:
     settings, feedback = task.settings, task.settings.feedback
-    basis, offsets = _pose(others, typical, task.statistics.regularization, feedback=feedback)
-    iterations = settings.solver_steps, settings.most_solver_steps
-    if settings.solver_steps is None:
-        iterations = _SOLVER_STEPS, _SOLVER_STEPS
-    return side.map(solve_tile, Regressions(basis, own, *iterations, feedback, offsets))  # type: ignore[arg-type]
+    given = others, typical, task.statistics.regularization, settings.confidence
+    basis, offsets, iterations = _pose(*given, feedback=feedback)
+    most: int | None = _MOST_ITERATIONS
+    if settings.solver_steps is not None:
+        iterations, most = settings.solver_steps, settings.most_solver_steps  # type: ignore[assignment]
+    return side.map(solve_tile, Regressions(basis, own, iterations, most, feedback, offsets))
 
 
 @stage
 def _pose(
-    others: Array, typical: Array, regularization: Array, *, feedback: Feedback
-) -> tuple[Basis, Array | None]:
+    others: Array, typical: Array, regularization: Array, confidence: Array, *, feedback: Feedback
+) -> tuple[Basis, Array | None, Array]:
     table, offsets = (others, None) if feedback == "implicit" else as_regressors(others)
-    return diagonalise(table, typical, precision(table, regularization, feedback)), offsets
+    basis = diagonalise(table, typical, precision(table, regularization, feedback))
+    return basis, offsets, 1 + (basis.stiffness(confidence) > _STIFF).astype(jnp.int32)
 
 
 @stage
@@ -94,7 +97,7 @@ def _cost(
     feedback: Feedback,
 ) -> Array:
     """`cost`, from what solving the items has already summed."""
-    penalty = jnp.sum(users**2 @ _penalties(users.shape[1], regularization, feedback)) / 2
+    penalty = jnp.sum(users * users @ _penalties(users.shape[1], regularization, feedback)) / 2
     return (item_losses.sum() + item_penalties.sum() + penalty) * unit**2
 
 

@@ -60,7 +60,7 @@ def fit(
         draws: for "bayes", how many draws to keep: by default 60, or what fits in half a gigabyte.
         confidence: for implicit feedback, the extra weight of a typical observed pair; 1.
         solver_steps: for "bayes" and "als", conjugate-gradient iterations for a row in each step.
-            By default "als" takes 2, and "bayes" 3 or more as the ratings get less noisy.
+            By default "als" takes 1 or 2, and "bayes" 2 or more as the ratings get less noisy.
         baseline: for "gradient": "item_mean" (mean normalisation, the default), "learned" item
             biases, or "none".
         loss: for "gradient", `(prediction, value) -> cost` of one rating, in the ratings' units.

@@ -158,11 +158,10 @@ def _pose(
 def _iterations(basis: Basis, noise_precision: Array) -> Array:
     """Enough conjugate-gradient steps for a draw.
 
-    Noisy ratings leave each row's system close to the prior's, and three do. Each direction in
+    Noisy ratings leave each row's system close to the prior's, and two do. Each direction in
     which a single rating outweighs the prior takes about two more.
     """
-    strength = basis.spectrum * noise_precision
-    wanted = 3 + 2 * ((strength / (1 + strength)) ** 2).sum()
+    wanted = 2.5 + 2 * basis.stiffness(noise_precision)
     return jnp.minimum(wanted, _MOST_ITERATIONS).astype(jnp.int32)
 
 

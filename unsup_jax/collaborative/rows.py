@@ -62,6 +62,11 @@ class Basis(Record):
     out_of: Array  # (size, size)
     rotation: Array  # (size, size): the part of `into` that follows whitening
 
+    def stiffness(self, weight: Array) -> Array:
+        """About the number of directions in which one rating of this weight outweighs the prior."""
+        strength = self.spectrum * weight
+        return jnp.sum((strength / (1 + strength)) ** 2)
+
 
 class Regressions(Record):
     """One regression for each row. Fields left at None drop out of the compiled program."""

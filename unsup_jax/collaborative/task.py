@@ -22,7 +22,8 @@ LEAST_REGULARIZATION = 1e-4  # keeps a row with fewer ratings than unknowns solv
 # The default λ removes singular values below this multiple of those that noise would give.
 _NOISE_MULTIPLE = {"explicit": 0.5, "binary": 0.25, "implicit": 0.7}
 _TYPICAL = 1024
-_POPULARITY, _LIKING = 0.3, 1 / 3  # their weights in a list; see `Interest`
+_FEW_COMPONENTS = 16  # miss so much that a list leans more on popularity
+_LIKING = 1 / 3  # see `Interest`
 
 
 class Settings(Record):
@@ -86,7 +87,7 @@ def prepare(ratings: Ratings, settings: Settings) -> Task:
     return Task(settings, pairs, statistics, by_user, by_item)
 
 
-def find_interest(key: Array, task: Task, rank: int = 16) -> Interest | None:
+def find_interest(key: Array, task: Task, rank: int = _FEW_COMPONENTS) -> Interest | None:
     """Who rates what, whatever the rating. With implicit feedback the factors say the same."""
     if task.settings.feedback == "implicit":
         return None
@@ -231,8 +232,9 @@ def _scales(counts: tuple[Array, Array]) -> tuple[Array, Array]:
 
 @stage
 def _interest(found: spectrum.Spectrum, chance: Array) -> Interest:
-    signal = found.powers**2 / (found.powers**2 + chance**2)
-    weights = jnp.array([_POPULARITY, _LIKING], signal.dtype)
+    caution, popularity = (1, 0.3) if len(found.powers) > _FEW_COMPONENTS else (2, 1.0)
+    signal = found.powers**2 / (found.powers**2 + (caution * chance) ** 2)
+    weights = jnp.array([popularity, _LIKING], signal.dtype)
     return Interest(found.users, found.items, signal, *weights)
 
 
