@@ -1,5 +1,7 @@
 """Alternating least squares: solve every user given the items, then every item given the users."""
 
+from typing import Any
+
 import jax.numpy as jnp
 from jax import Array
 
@@ -37,7 +39,7 @@ class State(Record, saved_as="collaborative.als.State"):
     users: Array
     items: Array
     interest: Interest | None
-    loss: Array | float = jnp.nan
+    loss: Any = jnp.nan
 
 
 def init(key: Array, task: Task) -> State:
@@ -90,7 +92,7 @@ def _pose(
 def _cost(
     users: Array,
     item_losses: Array,
-    item_penalties: Array,
+    item_penalties: Any,
     regularization: Array,
     unit: Array,
     *,

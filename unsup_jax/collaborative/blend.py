@@ -199,7 +199,7 @@ def _spread(scores: Array, allowed: Array) -> Array:
     shares = allowed / jnp.maximum(allowed.sum(1, keepdims=True), 1)
     centred = scores - einsum("uc,uc->u", shares, scores)[:, None]
     spread = jnp.sqrt(einsum("uc,uc->u", shares, centred**2)).mean()
-    return spread * (spread > 1e-5 * abs(scores[:, 0]).mean())  # not what rounding leaves
+    return spread * (spread > 1e-6 + 1e-5 * abs(scores[:, 0]).mean())  # not what rounding leaves
 
 
 def _ndcg(scores: Array, held_out: HeldOut) -> Array:

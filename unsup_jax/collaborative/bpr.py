@@ -6,6 +6,8 @@ The other item is drawn from the whole catalogue, and users are weighted as in i
 touches few rows, and AdaGrad, with one rate for each row, updates only those.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -29,12 +31,12 @@ class State(Record, saved_as="collaborative.bpr.State"):
     users: Array  # (users, rank + 1), ending in 1
     items: Array  # (items, rank + 1), ending in the bias
     squares: tuple[Array, Array]  # each user's and item's summed mean squared gradient
-    loss: Array | float = jnp.nan
+    loss: Any = jnp.nan
 
 
 def init(key: Array, task: Task) -> State:
     start = task.settings.start
-    return _start(*starting_vectors(key, task, 0.03), start and start.item_bias)
+    return _start(*starting_vectors(key, task, 0.03), None if start is None else start.item_bias)
 
 
 def step(key: Array, state: State, task: Task) -> tuple[State, Info]:
@@ -74,8 +76,8 @@ def fit_user(items: Array, picked: Array, weights: Array, regularization: Array)
 
 @jit_for_threads
 def _epoch(key: Array, state: State, task: Task) -> State:
-    ratings, rate = task.ratings, task.settings.learning_rate
-    rate, regularization = LEARNING_RATE if rate is None else rate, task.statistics.regularization
+    ratings, regularization = task.ratings, task.statistics.regularization
+    rate = LEARNING_RATE if task.settings.learning_rate is None else task.settings.learning_rate
 
     def descend(vectors: Array, squares: Array, rows: Array, grad: Array) -> tuple[Array, Array]:
         squares = squares.at[rows].add(

@@ -83,7 +83,7 @@ def cost(
     return _cost(factors, ratings, *options, feedback)
 
 
-def bias_of(biases: Array, indices: Array, missing: float = jnp.nan) -> Array:
+def bias_of(biases: Array, indices: Array, missing: ArrayLike = jnp.nan) -> Array:
     """The bias at each index, where one number may serve all."""
     if biases.ndim == 0:
         return jnp.broadcast_to(biases, indices.shape)

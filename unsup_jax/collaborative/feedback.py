@@ -7,7 +7,6 @@ import chex
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import ArrayLike
 
 from unsup_jax.collaborative.algebra import uniform
 from unsup_jax.core.record import Record
@@ -32,9 +31,7 @@ def allowed(values: Array, feedback: Feedback) -> Array:
     return (values >= 0 if feedback == "implicit" else values > -math.inf) & (values < math.inf)
 
 
-def observe(
-    feedback: Feedback, values: Array, typical: ArrayLike, confidence: ArrayLike
-) -> Observations:
+def observe(feedback: Feedback, values: Array, typical: Array, confidence: Array) -> Observations:
     """Targets and weights for `values`. A count with log(1 + count) `typical` gets `confidence`."""
     if feedback == "implicit":
         return Observations(jnp.sign(values), confidence / typical * jnp.log1p(values))

@@ -60,7 +60,7 @@ class State(Record):
     interest: Interest
     kept: Shelf[Draws]
     ages: Array  # (draws,): the step that gave each kept draw
-    loss: Array | float = jnp.nan
+    loss: Any = jnp.nan
 
 
 def init(key: Array, task: Task) -> State:
@@ -69,8 +69,11 @@ def init(key: Array, task: Task) -> State:
     # Products as large as the ratings: the priors would shrink small vectors to nothing.
     vectors = starting_vectors(key, task, (settings.rank + 1) ** -0.25)
     given = settings.features, settings.start_noise_precision
-    *blocks, ages = _start(vectors, interest, task.statistics, *given, count=settings.draws)
-    return State(*blocks, interest, Shelf.full(_as_draw(*blocks), settings.draws), ages)  # type: ignore[call-arg]
+    users, items, precision, trust, ages = _start(
+        vectors, interest, task.statistics, *given, count=settings.draws
+    )
+    kept = Shelf.full(_as_draw(users, items, precision, trust), settings.draws)
+    return State(users, items, precision, trust, interest, kept, ages)
 
 
 def step(key: Array, state: State, task: Task) -> tuple[State, Info]:
@@ -80,11 +83,12 @@ def step(key: Array, state: State, task: Task) -> tuple[State, Info]:
     user_noise, item_noise = noise[: sizes[0]], noise[sizes[0] : -sizes[2]]
 
     given = state.items.vectors, statistics.typical[1], precision, user_noise
-    draw = {"key": key, "stream": 0, "row_weights": precision * trust}
+    draw: dict[str, Any] = {"key": key, "stream": 0, "row_weights": precision * trust}
     users, losses = _update(task, task.by_user, state.users, *given, **draw)
     if task.settings.feedback == "explicit":
-        given = statistics.counts[0], noise[-sizes[2] :]
-        precision, trust = _sample_noise(precision, losses, *given)
+        precision, trust = _sample_noise(
+            precision, losses, statistics.counts[0], noise[-sizes[2] :]
+        )
 
     given = users.vectors, statistics.typical[0], precision, item_noise
     draw = {"key": key, "stream": 1, "column_weights": precision * trust}

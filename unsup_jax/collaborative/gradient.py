@@ -1,5 +1,7 @@
 """The textbook solver: an optax optimiser on `cost`, over all ratings at each step."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import optax
@@ -34,7 +36,7 @@ class State(Record):
     optimizer_state: optax.OptState
     slope: Array  # of the loss at a typical rating, against the squared error's
     interest: Interest | None
-    loss: Array | float = jnp.nan
+    loss: Any = jnp.nan
 
 
 def init(key: Array, task: Task) -> State:

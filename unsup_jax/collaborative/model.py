@@ -1,6 +1,6 @@
 """What every solver returns."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from jax import Array
 
@@ -28,7 +28,7 @@ class Prior(Record, saved_as="collaborative.Prior"):
 
     coefficients: Array  # (features, rank + 1)
     covariance: Array  # (rank + 1, rank + 1)
-    stranger: Array | None = None  # (rank + 1,): the centre for a row of which nothing is known
+    stranger: Any = None  # (rank + 1,): the centre for a row of which nothing is known
 
 
 class Draws(Record, saved_as="collaborative.Draws"):

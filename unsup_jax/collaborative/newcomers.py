@@ -4,6 +4,8 @@ It is the regression of `rows`, for one row, which is small enough to solve dire
 returns the parts of a model that change.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -23,7 +25,7 @@ from unsup_jax.ratings.seen import Seen
 
 _BINARY_ROUNDS = 20
 
-Changes = dict[str, dict[str, Array]]
+Changes = dict[str, dict[str, Any]]
 """For each part of a model, its new fields."""
 
 
@@ -54,12 +56,12 @@ def by_picks(model: Model, history: History) -> Changes:
         w = jnp.concat([projection.als_weight * by_als(rank), w]) if rank else w
     else:
         w = by_als(model.rank)
-    changes = {"factors": {"users": w[None]}}
+    changes: Changes = {"factors": {"users": w[None]}}
     if model.graph is None:
         return changes
     picks = history.items[jnp.argsort(-is_picked)]
     ends = jnp.array([0, is_picked.sum()], jnp.int32)
-    return changes | {"graph": {"picks": Seen(ends, picks)}}  # type: ignore[dict-item]
+    return changes | {"graph": {"picks": Seen(ends, picks)}}
 
 
 @stage

@@ -47,7 +47,7 @@ def moments(model: Model, users: Array, items: Array, fallback: bool) -> tuple[A
     return _mean(model, outcomes), jnp.sqrt(outcomes.var(0) + variances.mean(0)) * model.scale.unit
 
 
-def user_vectors(model: Model, users: Array, missing: float) -> Array:
+def user_vectors(model: Model, users: Array, missing: Array | float) -> Array:
     """The users' vectors. In an implicit model, one who has picked nothing gets the average's."""
     vectors = look_up(model.factors.users, users, missing)
     if model.average_user is None:

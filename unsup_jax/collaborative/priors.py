@@ -9,7 +9,6 @@ from typing import Self
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import ArrayLike
 
 from unsup_jax.collaborative.algebra import cholesky, eigh, solve, solve_lower
 from unsup_jax.collaborative.model import Prior
@@ -106,7 +105,7 @@ def outlying_offset(residuals: Array, weights: Array, variance: Array, noise: Ar
     return is_outlier * (residuals / certainty + noise[2] / jnp.sqrt(certainty))
 
 
-def gamma(shape: ArrayLike, rate: ArrayLike, noise: Array) -> Array:
+def gamma(shape: Array | float, rate: Array | float, noise: Array) -> Array:
     """A gamma draw from a normal one (Wilson and Hilferty), close from a shape of about 2.
 
     `jax.random.gamma` is exact, but takes longer to compile and to run than the rest of a step.

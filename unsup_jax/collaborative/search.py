@@ -78,12 +78,12 @@ def fit(
         if progress:
             progress(number + 1, len(folds) + 1)
     recipe, weights, history = _tune(found, rank)
-    start = runs and runs[recipe.als_variant]
+    start = runs[recipe.als_variant] if runs else None
     model = _refit(key, prepare(ratings, settings), recipe, weights, rank, start)
     if progress:
         progress(len(folds) + 1, len(folds) + 1)
-    history = np.array(history, weights.dtype)
-    return model.replace(history=1 - history, chosen=_described(recipe, model, history[-1]))
+    losses = 1 - np.array(history, weights.dtype)
+    return model.replace(history=losses, chosen=_described(recipe, model, history[-1]))
 
 
 def _folds(ratings: Ratings, shuffled: np.ndarray) -> list[np.ndarray]:
@@ -111,7 +111,7 @@ def _fit_variants(key: Array, task: Task, rank: int) -> tuple[Parts, list[Run]]:
     return Parts(_counts(x)[1], als, graphs, *map(list, zip(*spectra, strict=True))), runs
 
 
-def _examine(parts: Parts, users: np.ndarray, items: np.ndarray) -> tuple[Evidence, HeldOut]:
+def _examine(parts: Parts, users: Any, items: Any) -> tuple[Evidence, HeldOut]:
     """What the scorers say of the candidates of users who have held-out picks."""
     users, rows, totals = np.unique(users, return_inverse=True, return_counts=True)
     options = {"seen": parts.graphs[0].picks, "users": users, "score": blend.first_guess}

@@ -115,6 +115,7 @@ def recommend(
         `.items` and `.scores` (..., n), best first.
     """
     checks.require_choice(by, "by", get_args(Order))
+    scores: ranking.Score
     if not isinstance(model, Model):
         shape, catalogue, scores = *_own_scorer(model, seen), lists.by_function
     else:
@@ -130,7 +131,12 @@ def recommend(
         scores = lists.by_appeal if has_appeal else lists.by_prediction
     users = as_asked(users, "users", shape[0], fallback and isinstance(model, Model))
     hidden = (seen.seen if isinstance(seen, Ratings) else seen) if exclude_seen else None
-    options = {"users": users, "score": scores, "count": shape[1], "candidates": candidates}
+    options: dict[str, Any] = {
+        "users": users,
+        "score": scores,
+        "count": shape[1],
+        "candidates": candidates,
+    }
     return ranking.top_n(users, catalogue, n, seen=hidden, **options)
 
 
@@ -166,9 +172,8 @@ def fold_in(model: Model, items: ArrayLike, values: ArrayLike | None = None) -> 
     Returns:
         A model whose only user has index 0, as in `recommend(fold_in(model, items, values), 0)`.
     """
-    implicit, liked = model.feedback == "implicit", 1
-    if model.feedback == "explicit":
-        liked = model.scale.high
+    implicit = model.feedback == "implicit"
+    liked = model.scale.high if model.feedback == "explicit" else 1
     seen, values = newcomers_ratings(items, values, model.shape[1], liked, add=implicit)
     if not isinstance(values, jax.core.Tracer):
         require_allowed(values, model.feedback)

@@ -1,5 +1,6 @@
 """Entry: joins a solver to its options as an `Algorithm`, and runs it."""
 
+from functools import partial
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -66,7 +67,7 @@ def _fit(
     progress: parallel.Progress | None = None,
 ) -> Model:
     data, every = task.prepare(ratings, settings), 1 if parallel.on_cpu() else None
-    watching = {"progress": progress, "every": every, "keep_all": False}
+    watching: dict[str, Any] = {"progress": progress, "every": every, "keep_all": False}
     return _with_history(run(as_algorithm(settings), key, data, steps=steps, **watching))
 
 
@@ -82,7 +83,7 @@ def _hidden(tree: Any) -> Any:
 
 def _fit_in_turn(key: Array, ratings: Ratings, settings: Settings, steps: int) -> Model:
     # On a CPU, the tiles of several fits side by side would leave the cache.
-    return parallel.in_turn(lambda *arrays: _fit(*arrays, steps))(key, ratings, settings)
+    return parallel.in_turn(partial(_fit, steps=steps))(key, ratings, settings)
 
 
 _fit_whole = jax.jit(_fit_in_turn, static_argnums=3)

@@ -60,6 +60,7 @@ def normal(key: Array, *shape: int) -> Array:
     """Normal numbers in blocks of one size, so that stages compile nothing for a new shape."""
     size = math.prod(shape)
     numbers = np.arange(-(-size // _NOISE_BLOCK), dtype=np.int32)
+    blocks: Any
     if in_stages():
         blocks = np.stack([_normal_block(key, number) for number in numbers])
     else:
@@ -114,7 +115,9 @@ class Shelf(Generic[Result]):
         if self._entries is not None:
             return self._entries.copy()
         leaves, structure = jax.tree.flatten(self._stack)
-        return [structure.unflatten(row) for row in zip(*map(np.asarray, leaves), strict=True)]
+        return [
+            jax.tree.unflatten(structure, row) for row in zip(*map(np.asarray, leaves), strict=True)
+        ]
 
 
 @jax.jit

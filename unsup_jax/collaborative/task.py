@@ -29,8 +29,8 @@ _LIKING = 1 / 3  # see `Interest`
 class Settings(Record):
     """The options of `fit`, checked. Those left at None depend on the ratings."""
 
-    regularization: Array | None
-    confidence: Array
+    regularization: Any
+    confidence: Any
     learning_rate: Array | None
     solver_steps: Array | int | None
     features: tuple[Array | None, Array | None]
@@ -113,8 +113,10 @@ def as_model(
     settings, statistics = task.settings, task.statistics
     learned = settings.method == "bayes" and settings.regularization is None
     fields = _in_own_units(standard, loss, statistics, settings.confidence, learned=learned)
+    if settings.feedback != "implicit":
+        fields["average_user"] = None
     return Model(
-        **fields | ({} if settings.feedback == "implicit" else {"average_user": None}),
+        **fields,
         draws=draws,
         interest=interest,
         seen=task.ratings.seen,
@@ -240,7 +242,7 @@ def _interest(found: spectrum.Spectrum, chance: Array) -> Interest:
 
 @stage
 def _starts(
-    noise: Array, deviation: Array, start: Factors | None, statistics: Statistics, *, biased: bool
+    noise: Array, deviation: float, start: Factors | None, statistics: Statistics, *, biased: bool
 ) -> tuple[Array, Array]:
     """Random, except for rows that `start` has. One without ratings starts at 0."""
     scale, counts = statistics.scale, statistics.counts
