@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -70,7 +70,7 @@ def as_seen(x: "csr_array") -> Seen:
 
 def strongest_links(
     x: "csr_array", user_weights: np.ndarray, count: int, strength: Callable[..., np.ndarray]
-) -> tuple[np.ndarray, np.ndarray]:
+) -> tuple[Any, Any]:
     """For each item its `count` other items of highest `strength(shared, items, others)`.
 
     `shared` is the summed weight of the users who picked both, and is returned beside the items.

@@ -94,7 +94,7 @@ def response(recipe: Recipe, rank: int) -> Array:
 
 
 @stage
-def link_weights(shared: Array, counts: Array, power: Array, exponent: Array) -> Array:
+def link_weights(shared: Array, counts: Array, power: float, exponent: float) -> Array:
     return shared**power * counts[:, None] ** -exponent
 
 
@@ -177,12 +177,12 @@ def combine(
     """One model's factors and link weights, from the chosen variants and `rank` of the spectrum."""
     counts, (als,), (graph,), (spectrum,) = parts.counts, parts.als, parts.graphs, parts.spectra
     graph_exponent, spectrum_exponent = item_exponents(recipe)
-    links = graph.weights * take(weights[2] * counts**graph_exponent, graph.neighbours)
+    links = graph.weights * take(weights[2] * counts**graph_exponent, graph.neighbours)  # type: ignore[arg-type]
 
     outward = counts**spectrum_exponent * parts.lengths[0] ** -recipe.leverage_exponent
     edges = band_edges(spectrum.items.shape[1])
     bands = sum(jnp.arange(rank) >= edge for edge in edges[1:])
-    roots = jnp.sqrt(take(response(recipe, edges[-1]), bands))
+    roots = jnp.sqrt(take(response(recipe, edges[-1]), bands))  # type: ignore[arg-type]
     damping = jnp.maximum(jnp.diff(graph.picks.starts), 1)[:, None] ** -recipe.damping
     users = [weights[1] * als.users, weights[3] * damping * spectrum.users[:, :rank] * roots]
     items = [als.items, outward[:, None] * spectrum.items[:, :rank] * roots]

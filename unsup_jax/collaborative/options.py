@@ -88,7 +88,7 @@ def as_settings(*, may_search: bool = True, **given: Any) -> Settings:
         draws=(draws, steps and steps - burn_in(steps)) if method == "bayes" else 0,
         most_solver_steps=most,
         neighbours=_count(given["neighbours"], "neighbours"),
-        baseline=baseline,
+        baseline=baseline,  # type: ignore[arg-type]
         optimizer=given["optimizer"],
         sharded=bool(given["sharded"]),
     )
@@ -112,7 +112,7 @@ def for_ratings(settings: Settings, ratings: Any) -> tuple[Ratings, Settings]:
 
     rank = settings.rank or _default_rank(ratings, settings)
     table_bytes = 4 * sum(ratings.shape) * (rank + 2)
-    draws = settings.draws and _kept_draws(*settings.draws, table_bytes)
+    draws = settings.draws and _kept_draws(*settings.draws, table_bytes)  # type: ignore[call-arg]
     checks.require_memory(
         table_bytes * (draws + 8) + 40 * rank**2 + 60 * len(ratings.values),
         f"rank {rank} on ratings of shape {ratings.shape}",
@@ -148,7 +148,7 @@ def _method(given: dict[str, Any], may_search: bool) -> Method:
         raise ValueError(
             'the blend is tuned in one process, outside jit and vmap: use method="als"'
         )
-    return method
+    return method  # type: ignore[return-value]
 
 
 def _start(start: Any, method: Method, feedback: Feedback) -> tuple[Factors, Array | None]:

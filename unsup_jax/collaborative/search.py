@@ -99,7 +99,8 @@ def _folds(ratings: Ratings, shuffled: np.ndarray) -> list[np.ndarray]:
 
 
 def _fit_variants(key: Array, task: Task, rank: int) -> tuple[Parts, list[Run]]:
-    x, runs = baselines.picked(task.ratings), []
+    x = baselines.picked(task.ratings)
+    runs: list[Run] = []
     for multiple in blend.ALS_MULTIPLES:
         steps = _FURTHER_ALS_STEPS if runs else _ALS_STEPS
         runs.append(_als(key, _regularized(task, multiple), steps, runs[0] if runs else None))
@@ -115,13 +116,13 @@ def _examine(parts: Parts, users: Any, items: Any) -> tuple[Evidence, HeldOut]:
     """What the scorers say of the candidates of users who have held-out picks."""
     users, rows, totals = np.unique(users, return_inverse=True, return_counts=True)
     options = {"seen": parts.graphs[0].picks, "users": users, "score": blend.first_guess}
-    candidates = ranking.top_n(users, parts, _CANDIDATES, **options).items  # type: ignore[arg-type]
+    candidates: Any = ranking.top_n(users, parts, _CANDIDATES, **options).items  # type: ignore[arg-type]
     padding = min(_CANDIDATES, len(parts.counts)) - candidates.shape[1]
     candidates = np.pad(candidates, [(0, 0), (0, padding)], constant_values=-1)
     size = parallel.by_schedule(cpu=16, accelerator=256)
     found = parallel.serve(blend.evidence, (parts,), (users, candidates), size, host_rows=512)
     among, columns = np.nonzero(candidates[rows] == items[:, None])
-    return found, HeldOut(rows[among], columns, totals)
+    return found, HeldOut(rows[among], columns, totals)  # type: ignore[arg-type]
 
 
 def _tune(
@@ -138,7 +139,7 @@ def _tune(
 
     @cache
     def judged(recipe: Recipe) -> tuple[Recipe, np.ndarray, np.ndarray]:
-        return recipe, *jax.device_get(blend.judge(recipe, *data, rank))
+        return recipe, *jax.device_get(blend.judge(recipe, *data, rank))  # type: ignore[return-value]
 
     def climbed(recipe: Recipe) -> tuple[tuple[Recipe, np.ndarray, np.ndarray], list[float]]:
         history = [(best := judged(recipe))[1].mean()]
@@ -169,13 +170,13 @@ def _gain(scores: np.ndarray, against: np.ndarray) -> float:
 
 
 def _refit(
-    key: Array, task: Task, recipe: Recipe, weights: np.ndarray, rank: int, start: Run | None
+    key: Array, task: Task, recipe: Recipe, weights: Any, rank: int, start: Run | None
 ) -> Model:
     x, task = (
         baselines.picked(task.ratings),
         _regularized(task, blend.ALS_MULTIPLES[recipe.als_variant]),
     )
-    als = Factors(*(np.zeros((size, 0), weights.dtype) for size in x.shape))
+    als = Factors(*(np.zeros((size, 0), weights.dtype) for size in x.shape))  # type: ignore[arg-type]
     if weights[1]:
         als = _als(key, task, _ALS_STEPS, start).model.factors
     # The spectrum stays even where its weight is 0, since it tells which items are similar.
@@ -188,7 +189,7 @@ def _refit(
     factors, links, projection = blend.combine(
         recipe, weights, parts, rank=blend.band_edges(rank)[bands]
     )
-    return as_model(task, factors, np.float32(0), None).replace(
+    return as_model(task, factors, 0 * weights[0], None).replace(
         graph=graph.replace(weights=links, damping=recipe.damping),
         projection=projection,
         average_user=None,

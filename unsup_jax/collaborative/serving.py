@@ -185,7 +185,7 @@ def fold_in(model: Model, items: ArrayLike, values: ArrayLike | None = None) -> 
     else:
         shape = model.rank + 4 + len(history.items), len(model.draws.users)
         noise = np.random.default_rng(0).standard_normal(shape, np.float32).T
-        changes = newcomers.by_sampling(model, history, noise)
+        changes = newcomers.by_sampling(model, history, noise)  # type: ignore[arg-type]
     parts = {name: getattr(model, name).replace(**fields) for name, fields in changes.items()}
     return model.replace(seen=seen, **parts)
 
@@ -198,7 +198,7 @@ def _linked(model: Model, items: ArrayLike, n: int, by: Likeness) -> TopN:
     if by == "distance":
         raise ValueError(f"a model of {model.method} has no vectors to measure a distance between")
     numbers = np.arange(model.shape[1] + 1, dtype=np.int32)
-    itself, factors = Seen(numbers, numbers[:-1]), model.factors.replace(users=model.factors.items)
+    itself, factors = Seen(numbers, numbers[:-1]), model.factors.replace(users=model.factors.items)  # type: ignore[arg-type]
     graph = model.graph and model.graph.replace(picks=itself)
     items = checks.as_indices(items, "items", model.shape[1])
     return recommend(model.replace(factors=factors, graph=graph, seen=itself), items, n)
@@ -227,7 +227,7 @@ def _padded(items: Array, values: Array) -> newcomers.History:
     padding = max(16, 1 << (len(items) - 1).bit_length()) - len(items)
     pad = jnp.pad if checks.is_traced(items, values) else np.pad
     columns = items, values, np.ones(len(items), values.dtype)
-    return newcomers.History(*(pad(column, (0, padding)) for column in columns))
+    return newcomers.History(*(pad(column, (0, padding)) for column in columns))  # type: ignore[arg-type]
 
 
 def _batch_size(model: Model) -> int:

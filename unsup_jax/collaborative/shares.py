@@ -56,11 +56,11 @@ def join(ratings: Ratings, implicit: bool = False) -> Share:
     )
     by_user, by_item = tiling.order_pairs(users, items)
     return Share(
-        users=users,
-        items=items,
-        values=values,
+        users=users,  # type: ignore[arg-type]
+        items=items,  # type: ignore[arg-type]
+        values=values,  # type: ignore[arg-type]
         times=None,
-        seen=None,
+        seen=None,  # type: ignore[arg-type]
         by_user=_lay_out(user_packing, own_users, users, by_user),
         by_item=_lay_out(item_packing, own_items, items, by_item),
         shape=(height, width),
