@@ -50,9 +50,12 @@ class Concentration(Record):
 
 
 def distances(gaussian: Gaussians, z: Array, gaps: int) -> Array:
-    """Squared, for each row once its gaps are filled."""
-    present = missing.marginalise(gaussian, z, gaps).distances[0]
-    return present + jnp.isnan(z).sum(0) if gaps else present
+    """Squared. A row with gaps gets a complete row's mean and spread, to be trimmed as often."""
+    far = missing.marginalise(gaussian, z, gaps).distances[0]
+    if not gaps:
+        return far
+    present = (~jnp.isnan(z)).sum(0, dtype=far.dtype)
+    return (len(z) + (far - present) * jnp.sqrt(len(z) / jnp.maximum(present, 1))).clip(0)
 
 
 def within(z: Array, weights: Scalar, gaussian: Gaussians, cutoff: Array, gaps: int) -> Moments:
