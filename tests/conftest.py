@@ -5,8 +5,10 @@ import jax
 import pytest
 from hypothesis import settings
 
-# The workers already fill the cores, so compiling in parallel would only add work.
-os.environ.setdefault("XLA_FLAGS", "--xla_cpu_parallel_codegen_split_count=1")
+# Most of the tests' time is compilation. The workers already fill the cores, so compiling in
+# parallel would only add work, and the programs are too short to repay LLVM's optimiser.
+FLAGS = "--xla_cpu_parallel_codegen_split_count=1 --xla_backend_optimization_level=1"
+os.environ.setdefault("XLA_FLAGS", FLAGS)
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=20, database=None)
 settings.load_profile("quick")
