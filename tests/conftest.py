@@ -8,6 +8,8 @@ from hypothesis import settings
 # Most of the tests' time is compilation. The workers already fill the cores, so compiling in
 # parallel would only add work, and the programs are too short to repay LLVM's optimiser.
 FLAGS = "--xla_cpu_parallel_codegen_split_count=1 --xla_backend_optimization_level=1"
+if jax.__version_info__ < (0, 11):  # the older code generator takes a third less time
+    FLAGS += " --xla_cpu_use_fusion_emitters=false"
 os.environ.setdefault("XLA_FLAGS", FLAGS)
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=20, database=None)
