@@ -156,6 +156,19 @@ def test_a_run_nests_in_a_step_with_a_traced_count_and_no_key():
     assert uj.run(halving.replace(step=outer), None, 3, steps=2).model == 2**-6
 
 
+def test_an_old_style_key_gives_the_same_run(algorithm):
+    runs = [
+        uj.run(algorithm, key, TARGET, steps=30, restarts=5) for key in (KEY, jax.random.PRNGKey(0))
+    ]
+    np.testing.assert_array_equal(runs[0].losses, runs[1].losses)
+
+
+def test_an_eager_run_goes_on_under_jit():
+    first, whole = (uj.run(descent(), KEY, TARGET, steps=steps) for steps in (3, 5))
+    second = jax.jit(lambda first: uj.run(descent(), KEY, TARGET, steps=2, start=first))(first)
+    np.testing.assert_array_equal(second.history["draw"], whole.history["draw"])
+
+
 def test_a_saved_run_goes_on(tmp_path):
     uj.save(tmp_path / "run.uj", uj.run(descent(), KEY, TARGET, steps=30))
     resumed = uj.run(descent(), KEY, TARGET, steps=30, start=uj.load(tmp_path / "run.uj"))

@@ -43,6 +43,15 @@ def test_a_run_is_the_fit_and_its_loss_never_rises(schedule):
     )
 
 
+def test_a_run_goes_on_with_other_rows():
+    algorithm, other = uj.kmeans.algorithm(7, init=CLOUD[:7]), CLOUD[::-1]
+    first = uj.run(algorithm, KEY, CLOUD, steps=4)
+    done = uj.run(algorithm, KEY, other, steps=6, start=first)
+    expected = reference.assign(other, reference.lloyd(CLOUD, CLOUD[:7], 10))
+    np.testing.assert_array_equal(done.model.labels, expected)
+    np.testing.assert_array_equal(algorithm.result(done.state, CLOUD).labels, expected[::-1])
+
+
 @pytest.mark.parametrize("traced", [False, True])
 def test_a_function_gives_the_starts(traced):
     def fit(x):

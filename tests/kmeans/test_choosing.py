@@ -61,3 +61,4 @@ def test_many_rows_are_judged_on_a_sample_and_the_winner_is_fitted_on_all(monkey
     choice = uj.kmeans.choose_k(KEY, x, range(2, 7))
     np.testing.assert_array_equal(choice.model.labels, truth)
     assert choice.scores.max() == pytest.approx(metrics.calinski_harabasz_score(x, truth), rel=1e-4)
+    assert uj.kmeans.choose_k(KEY, x[900 * truth].round(), range(2, 7)).k == 4  # an exact fit

@@ -95,6 +95,14 @@ def test_the_default_finds_the_topics_of_sparse_text():
     assert choice.scores.max() == pytest.approx(calinski_harabasz_score(TEXT, TOPICS), rel=1e-4)
 
 
+def test_sorted_sparse_rows_keep_every_cluster():
+    groups = np.arange(100_000) // 5000
+    x = sparse.csr_array(
+        (10 + RNG.random(100_000) / 10, (np.arange(100_000), groups)), (100_000, 30)
+    )
+    np.testing.assert_array_equal(uj.kmeans.fit(KEY, x, 20, refine=False).labels, groups)
+
+
 def test_a_bcoo_can_be_an_argument_of_jit():
     options = {"init": TEXT[:4], "refine": False, "metric": "cosine"}
     model = jax.jit(lambda x: uj.kmeans.fit(KEY, x, 4, **options))(

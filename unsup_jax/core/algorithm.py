@@ -51,7 +51,11 @@ class Algorithm(Record):
         return cls(**bound, stepping=stepping)
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with some functions changed. A new function is given the data as it was passed."""
+        """A copy with some functions changed.
+
+        A new function is given the data as it was passed. One that only wraps the old can keep the
+        quicker and more exact prepared form, with `prepare=algorithm.prepare`.
+        """
         return super().replace(**{"prepare": None} | changes)
 
 

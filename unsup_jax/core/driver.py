@@ -12,7 +12,7 @@ from unsup_jax import parallel
 from unsup_jax.core import checks
 from unsup_jax.core.algorithm import Algorithm, Info, as_pytree
 from unsup_jax.core.record import Record
-from unsup_jax.core.restarts import Count, Team, best_of, stacked, stacked_logs
+from unsup_jax.core.restarts import Count, Team, best_of, stacked, stacked_logs, used_part
 from unsup_jax.core.trials import Job, Log, Trial
 
 SEGMENTS = 20  # how often a run is watched, unless `every` says otherwise
@@ -172,6 +172,8 @@ def _finish(job: Job, trial: Trial, log: Log, losses: Any, team: Team) -> Run:
     def trimmed(values: Array) -> np.ndarray:
         return np.asarray(values)[np.asarray(log.ran)]
 
+    if not parallel.is_traced():  # so that a traced run can join its history on
+        team = team.replace(logs=[used_part(each) for each in team.logs])
     history = jax.tree.map(padded if parallel.is_traced() else trimmed, log.infos)
     model = job.algorithm.result(trial.state, job.data)
     return Run(model, trial.state, history, trial.info, trial.steps, trial.loss, losses, team)

@@ -86,7 +86,7 @@ class Team(Record, saved_as="core.restarts.Team"):
                 first.loss[None] if parallel.is_traced() else np.array([first.loss]),
             )
         if parallel.is_traced():
-            stack = stacked(self._pairs(), self)
+            stack = stacked(self.groups, self), stacked_logs(self)
             return *_least(stack), stack[0].loss
         losses = np.array([trial.loss for trial in self.groups])
         return *self._pairs()[losses.argmin()], losses
@@ -220,14 +220,13 @@ def _joined(before: Log, after: Log) -> Log:
 
 def stacked_logs(team: Team) -> Log:
     """Every restart's log as one, with zeros after an early stop."""
-    if parallel.is_traced():
-        return stacked(team.logs, team)
+    xp: Any = jnp if parallel.is_traced() else np
     longest = max(len(log.ran) for log in team.logs)
 
     def padded(leaf: np.ndarray) -> np.ndarray:
-        return np.pad(leaf, [(0, longest - len(leaf))] + [(0, 0)] * (leaf.ndim - 1))
+        return xp.pad(leaf, [(0, longest - len(leaf))] + [(0, 0)] * (leaf.ndim - 1))
 
-    return used_part(stacked(jax.tree.map(padded, team.logs), team))
+    return stacked(jax.tree.map(padded, team.logs), team)
 
 
 def used_part(log: Log) -> Log:
@@ -240,7 +239,12 @@ def stacked(parts: list[Any], team: Team) -> Any:
     """A pytree for each of the team's groups as one, with a first axis of restarts."""
     if np.ndim(team.groups[0].steps):
         return parts[0]
-    return jax.tree.map(lambda *each: (jnp if parallel.is_traced() else np).stack(each), *parts)
+
+    def stack(*each: Any) -> Any:
+        is_key = jnp.issubdtype(jnp.result_type(each[0]), jax.dtypes.prng_key)
+        return (jnp if is_key or parallel.is_traced() else np).stack(each)
+
+    return jax.tree.map(stack, *parts)
 
 
 def _spread(function: Callable[[Any], Any], items: Any) -> list[Any]:

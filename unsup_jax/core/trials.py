@@ -42,7 +42,10 @@ class Log(Record, saved_as="core.trials.Log"):
 @jax.jit
 def restart_key(key: Array | None, number: Any) -> Array | None:
     """The first restart has the run's own key, so that it is the run that one makes by hand."""
-    return None if key is None else lax.select(number == 0, key, fork(fork(key, _RESTARTS), number))
+    if key is None:
+        return None
+    key = jax.random.wrap_key_data(jax.random.key_data(key), impl=jax.random.key_impl(key))
+    return lax.select(number == 0, key, fork(fork(key, _RESTARTS), number))
 
 
 @jax.jit
@@ -137,7 +140,8 @@ def _checked(info: Any) -> Info:
 def _loss(job: Job, trial: Trial) -> Any:
     if job.algorithm.loss is not None:
         return job.algorithm.loss(trial.state, job.data)
-    return trial.info.get("loss", np.inf)
+    loss = trial.info.get("loss", np.inf)
+    return jnp.where(trial.stepped, loss, jnp.inf) if isinstance(loss, Array) else loss
 
 
 def _as(leaf: Any, like: Any) -> Any:

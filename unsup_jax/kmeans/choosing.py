@@ -111,7 +111,8 @@ def choose_k(
 
     if sample:
         rivals = np.argsort(-values, kind="stable")[:RIVALS]
-        rivals = rivals[values[rivals] >= values[best] - CLOSE * abs(values[best])]
+        bar = min((1 - CLOSE) * values[best], (1 + CLOSE) * values[best])
+        rivals = rivals[values[rivals] >= bar]
         settings = Options.checked(int(candidates[rivals.max()]), **options)
         refitted = fitted(x, weights, settings, candidates[rivals])
         # The sample's error is much the same for every k.

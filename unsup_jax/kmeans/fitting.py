@@ -1,34 +1,23 @@
-"""Entry: `fit`, and the same method as an `Algorithm` to step, watch and change."""
+"""Entry: `fit`."""
 
 from collections.abc import Callable
 from typing import Any, Literal
 
-import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
 from unsup_jax import parallel
-from unsup_jax.core.algorithm import Algorithm, Info
-from unsup_jax.core.record import Record, static
-from unsup_jax.kmeans import large, results, running
-from unsup_jax.kmeans.centring import narrowed
+from unsup_jax.kmeans import large, running
 from unsup_jax.kmeans.formulas import Metric
 from unsup_jax.kmeans.inputs import (
     as_data,
     as_weights,
     column_names,
     in_order,
-    is_on_host,
-    require_distinct,
-    require_values,
 )
-from unsup_jax.kmeans.lloyd import State
-from unsup_jax.kmeans.method import Method
 from unsup_jax.kmeans.model import Model
 from unsup_jax.kmeans.options import Options
-from unsup_jax.kmeans.search import Clustering
 from unsup_jax.kmeans.serving import predict
-from unsup_jax.kmeans.table import Table
 
 Init = Literal["k-means++", "random"] | ArrayLike | Callable[[Array, Any, int], ArrayLike]
 
@@ -88,75 +77,3 @@ def fit(
     if options.drops and weights is not None:  # rows of weight 0 may be left in a dropped cluster
         model = model.replace(labels=predict(model, x))
     return model.replace(columns=columns)
-
-
-def algorithm(
-    k: int, *, refine: bool = False, weights: ArrayLike | None = None, **options: Any
-) -> Algorithm:
-    """Lloyd's iteration, for `uj.run` or to step by hand. Its data is `x`.
-
-    `init` seeds the centroids and assigns the rows; a step updates and assigns again. Its info has
-    the distortion as "loss", the `moves` of rows, the `empty` clusters, `converged`, and `done`,
-    which is where `fit` stops.
-
-    Args:
-        k: the number of clusters.
-        refine: whether `init` includes the search of `fit`, which leaves the steps little to gain.
-        weights: (n,) how many times each row counts.
-        options: as for `fit`, but that restarts and progress are options of `uj.run`.
-
-    Returns:
-        An `Algorithm` whose result is a `Model`.
-    """
-    if options.get("restarts") is not None:
-        raise ValueError("an algorithm is one restart: pass restarts to uj.run")
-    stepwise = _Stepwise(Options.checked(k, refine=refine, **options), weights)
-    return Algorithm.of(stepwise, "one core")
-
-
-class _Prepared(Record):
-    table: Table
-    method: Method
-    columns: tuple[str, ...] | None = static()
-
-
-class _Stepwise(Record):
-    options: Options
-    weights: Any
-
-    def prepare(self, x: Any) -> _Prepared:
-        if isinstance(x, _Prepared):
-            return x
-        x, columns, options = as_data(x), column_names(x), self.options
-        options.require_room(x.shape, x.data.size if parallel.is_sparse(x) else x.size)
-        weights = as_weights(self.weights, x.shape[0])
-        if is_on_host(x) and not parallel.is_traced():
-            require_values(x, options.metric)
-            require_distinct(x, weights, options.k, options.metric)
-        return _Prepared(
-            running.prepared(x, weights, options, False), options.method(x, False), columns
-        )
-
-    def init(self, key: Array, x: Any) -> State:
-        data = self.prepare(x)
-        return data.method.lloyd.step(key, data.method.seed(key, data.table), data.table)[0]
-
-    def step(self, key: Array, state: State, x: Any) -> tuple[State, Info]:
-        data = self.prepare(x)
-        state, info = data.method.lloyd.step(key, state, data.table)
-        return state, info | {"loss": self.loss(state, data)}
-
-    def loss(self, state: State, x: Any) -> Array:
-        return self.options.lloyd.loss(state, self.prepare(x).table)
-
-    def result(self, state: State, x: Any) -> Model:
-        data, options = self.prepare(x), self.options
-        found = Clustering.of(state, self.loss(state, data))
-        shared = data.table, options.lloyd, options.k
-        if parallel.is_traced() or not parallel.on_cpu():
-            exact = running.centred_exactly(data.table)
-            model = results.device_model(found, found.distortion[None], *shared, exact)
-            return model.replace(columns=data.columns)
-        model = results.host_model(found, np.array([found.distortion]), *shared)
-        coarse = parallel.on_host(results.too_coarse, found, found.centroids)
-        return narrowed(model.replace(failed=model.failed | coarse, columns=data.columns))

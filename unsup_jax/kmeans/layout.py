@@ -111,13 +111,12 @@ def _from_host(x: np.ndarray, weights: Any, metric: Metric, shards: int) -> Tabl
 
 def _sparse(x: Matrix, weights: Any, metric: Metric, shards: int) -> Table:
     (n, d), dtype, counts = x.shape, float_type(), np.diff(x.indptr)
-    tiles = tiling.fill(tiling.pack(counts), np.arange(x.nnz, dtype=np.int32), counts)
-    spare = ((0, -len(tiles.rows) % shards), (0, 0))
-    order, owners = (
-        np.pad(tiles.rows, spare, constant_values=n).ravel(),
-        np.pad(tiles.owners, spare),
-    )
-    entries = np.pad(tiles.entries, (*spare, (0, 0)), constant_values=-1)
+    # Samples are drawn by the tile, so a tile must not hold a run of sorted rows.
+    mixed = np.random.default_rng(0).permutation(n)
+    packing = tiling.pack(counts[mixed])
+    packing = packing.replace(rows=np.append(mixed, n)[packing.rows])
+    tiles = tiling.fill(packing, np.arange(x.nnz, dtype=np.int32), counts)
+    order, owners, entries = tiles.rows.ravel(), tiles.owners, tiles.entries
 
     with np.errstate(all="ignore"):
         values = x.data.astype(np.float64)
@@ -134,12 +133,23 @@ def _sparse(x: Matrix, weights: Any, metric: Metric, shards: int) -> Table:
 
     places: Any = np.empty(n + 1, np.int32)
     places[order] = np.arange(len(order))
-    parts = tuple(
-        jax.tree.map(lambda leaf, i=i: np.split(leaf, shards)[i], points)
-        for i in range(shards if shards > 1 else 0)
-    )
+    parts = _sparse_shards(points, shards) if shards > 1 else ()
     centre: Any = np.zeros(d, dtype)
     return _placed(Table(points, centre, weights.sum(), None, parts, places[:n]))
+
+
+def _sparse_shards(points: SparsePoints, count: int) -> tuple[SparsePoints, ...]:
+    """Of one shape: empty tiles fill the last."""
+    tiles = len(points.segments.owners)
+    each = -(-tiles // count)
+
+    def share(leaf: np.ndarray, number: int) -> np.ndarray:
+        size = each * len(leaf) // tiles
+        part = leaf[number * size : (number + 1) * size]
+        spare = [(0, size - len(part))] + [(0, 0)] * (leaf.ndim - 1)
+        return part if len(part) == size else np.pad(part, spare)
+
+    return tuple(jax.tree.map(partial(share, number=i), points) for i in range(count))
 
 
 def _sparse_traced(x: Matrix, weights: Any, metric: Metric) -> Table:

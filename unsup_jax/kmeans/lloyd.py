@@ -43,6 +43,7 @@ class State(Record):
     steps: Array  # updates so far; −1 before the first assignment
     repairs: Array
     converged: Array
+    source: Any = None  # which rows these are, where a user may bring others
 
     @classmethod
     def unassigned(cls, data: Data, centroids: Array, active: Any) -> "State":

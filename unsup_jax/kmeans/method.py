@@ -48,8 +48,8 @@ class Method(Record):
     def _seed(self, key: Array, table: Table, given: Array | None) -> State:
         if given is not None:
             table = table.starting_on(given)
-        sample = coreset(fork(key, 0), table, self.stride(table))
         if self.refine:
+            sample = coreset(fork(key, 0), table, self.stride(table))
             search = self.searching("compiled")
             best = run(search, key, sample, steps=ENDLESS, until=done, history=False).model
             order = jnp.argsort(~best.active, stable=True)[: self.capacity]  # without spare slots
@@ -57,6 +57,7 @@ class Method(Record):
         else:
             centroids, active = self._first(key, table)
             if given is None and not self.random:
+                sample = coreset(fork(key, 0), table, self.stride(table))
                 centroids, _ = top_up(fork(key, 2), sample, centroids, active, None, self.k)
         return State.unassigned(table, centroids, jnp.arange(self.capacity) < self.k)
 

@@ -73,7 +73,7 @@ class Options(Record):
                 metric,
             ),
             effort=None if effort is None else _number(effort),
-            starts=None if named else as_pytree(init),
+            starts=None if named else as_pytree(init) if callable(init) else _as_array(init),
             k=k,
             random=named and init == "random",
             refine=bool(refine) and empty == "relocate" and k > 1,
@@ -109,7 +109,7 @@ class Options(Record):
             effort=_number(LIGHT_EFFORT if light else EFFORT)
             if self.effort is None
             else self.effort,
-            capacity=max(self.k, FEW_CLUSTERS * (pad and n * d <= SMALL_TABLE)),
+            capacity=max(self.k, FEW_CLUSTERS * (pad and not sparse and n * d <= SMALL_TABLE)),
             random=self.random,
             refine=self.refine,
             sample_rows=max(2**12, 40 * self.k) * (4 if sparse else 1)
@@ -121,6 +121,10 @@ class Options(Record):
         """Embeddings and text are wide, so a step costs much, and they get a shorter search."""
         wide = self.metric == "cosine" or parallel.is_sparse(x)
         return wide and x.shape[0] * x.shape[1] > SMALL_TABLE
+
+
+def _as_array(starts: Any) -> Any:
+    return checks.as_numbers(starts.todense() if parallel.is_sparse(starts) else starts, "init")
 
 
 def _number(value: Any) -> Any:

@@ -9,7 +9,7 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from unsup_jax.core.record import Record, static
-from unsup_jax.kmeans.formulas import Metric, add_by_cluster
+from unsup_jax.kmeans.formulas import Metric, add_by_cluster, squared_norm
 from unsup_jax.kmeans.screen import Screen
 from unsup_jax.kmeans.tiles import copies_rows, rows_at_once, squared_lengths, take, tile_size
 from unsup_jax.parallel import map_chunks, sum_chunks
@@ -45,6 +45,8 @@ class Points(Record):
             points = cls(points.values, weights, points.norms)
         few = points.rows(jnp.arange(0, len(x), len(x) // CENTRE_ROWS + 1))
         centre = jnp.sort(few, 0)[len(few) // 2]  # a median, which outliers cannot drag away
+        # Where 0 is about as central, a host saves a pass, and samples must be drawn alike.
+        centre *= squared_norm(centre) > jnp.sort(squared_norm(few - centre))[len(few) // 2]
         return points.replace(norms=points.squared_from(centre)), centre
 
     @property

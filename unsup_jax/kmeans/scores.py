@@ -99,7 +99,7 @@ def total_distortion(x: Matrix, weights: Any, metric: Metric) -> Any:
 def variance_ratio(total: Any, within: Any, k: Any, n: int) -> Any:
     xp: Any = jnp if parallel.is_traced() else np
     total, within, k = map(xp.asarray, (total, within, k))
-    with np.errstate(divide="ignore", invalid="ignore"):
+    with np.errstate(all="ignore"):
         ratio = (total - within) / (k - 1) / (within / (n - k))
     return xp.where((k > 1) & (k < n), ratio, 0)
 

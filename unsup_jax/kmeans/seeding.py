@@ -79,6 +79,7 @@ def coreset(key: Array, table: Table, stride: int) -> Table:
     if stride < 2:
         return table.replace(parts=())
     if not isinstance(points, Points):
+        stride = min(stride, len(points.segments.owners))
         offset = (random_bits(key, ()) % stride).astype(jnp.int32)
         return table.replace(points=points.thinned(stride, offset), parts=())
     leverage = 1 + points.norms / jnp.maximum(points.norms.mean(), 1e-30)
