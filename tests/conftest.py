@@ -1,4 +1,5 @@
 import os
+import tempfile
 from contextlib import contextmanager
 
 import jax
@@ -12,8 +13,25 @@ if jax.__version_info__ < (0, 11):  # the older code generator takes a third les
     FLAGS += " --xla_cpu_use_fusion_emitters=false"
 os.environ.setdefault("XLA_FLAGS", FLAGS)
 
+SHORT_RUNS = ("conformance", "core", "test_estimators.py", "test_algorithm.py", "test_precision.py")
+
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=20, database=None)
 settings.load_profile("quick")
+
+
+def pytest_configure(config):
+    """The workers, and the commands that they start, share what they compile."""
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+        config.add_cleanup(folder.cleanup)
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = folder.name
+        os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
+
+
+@pytest.fixture(autouse=True)
+def unoptimised_where_runs_are_short(request):
+    is_short = any(part in SHORT_RUNS for part in request.path.parts[-2:])
+    jax.config.update("jax_disable_most_optimizations", is_short)
 
 
 @pytest.fixture

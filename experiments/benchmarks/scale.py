@@ -29,7 +29,7 @@ import unsup_jax as uj
 
 
 def growth(arguments: argparse.Namespace) -> None:
-    """A plain call's time for a fixed number of steps, and the compiled program's memory."""
+    """An eager call's time for a fixed number of steps, and the compiled program's memory."""
     for workload in workloads.chosen(arguments.only):
         small, large = workload.data(1), workload.data(10)
         call = jax.random.key(0), workload.values[0]

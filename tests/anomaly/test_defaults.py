@@ -50,6 +50,13 @@ def test_a_minority_group_hides_no_outlier_in_another_column(fit):
     assert predict(fit(x), new).all()
 
 
+def test_a_far_group_that_some_folds_never_saw_does_not_set_the_threshold(fit):
+    for seed in range(20):
+        x = np.random.default_rng(seed).normal(size=(20, WIDTH))
+        x[:5, 1] += 200
+        assert predict(fit(x), 20 * np.eye(1, WIDTH)).all()
+
+
 @pytest.mark.parametrize("method", ["ensemble", "robust"])
 @pytest.mark.parametrize("cells", [[5000], [5000, 5000], [900, 5000, 1e5, -3e4]])
 def test_wild_cells_in_a_small_table_are_flagged_and_hide_nothing(fit, method, cells):

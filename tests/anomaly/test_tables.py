@@ -36,8 +36,13 @@ def odd():
 
 
 def test_each_kind_of_oddity_is_caught_and_the_rate_holds_with_and_without_gaps():
-    for (name, _), share in measure(seed=1, rows=3200).items():
-        assert 0.003 < share < 0.025 if name == "ordinary" else share >= 0.9, name
+    tables = [measure(seed, rows=3200) for seed in (1, 2, 3)]
+    for name, has_gaps in tables[0]:
+        shares = [table[name, has_gaps] for table in tables]
+        if name == "ordinary":  # one table's threshold rests on 32 rows, so its rate is noisy
+            assert 0.005 < np.mean(shares) <= max(shares) < 0.025
+        else:
+            assert min(shares) >= 0.9, name
 
 
 @pytest.mark.parametrize(

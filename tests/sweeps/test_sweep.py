@@ -108,11 +108,11 @@ def test_shapes_text_and_tuples_need_not_be_declared_static(caplog):
     assert uj.sweep(function, KEY, size=1, hidden=(2, 3), reduce="sum", scale=1).outputs == [6]
 
 
-def test_a_function_that_cannot_be_traced_runs_plainly_and_says_so(caplog):
+def test_a_function_that_cannot_be_traced_runs_eagerly_and_says_so(caplog):
     with caplog.at_level(logging.WARNING):
         result = uj.sweep(lambda key, a, b: float(a) * b, KEY, a=[0.5, 1.5], b=[2, 3])
     assert result.table["value"].to_list() == [1, 1.5, 3, 4.5]
-    assert caplog.text.count("runs plainly") == 1
+    assert caplog.text.count("runs eagerly") == 1
 
 
 class Physics(Record):

@@ -49,7 +49,9 @@ def choose_columns(frame: Any, wanted: Sequence[str] | None) -> Columns:
         log.warning(f"left out {report}")
     used = {name for names in kinds.values() for name in names}
     names = [name for name in _find(frame, wanted or everything) if name in used]
-    lists = {kind: tuple(kinds[kind]) for kind in ("numbers", "hours", "categories", "weekdays")}
+    lists: dict[str, Any] = {
+        kind: tuple(kinds[kind]) for kind in ("numbers", "hours", "categories", "weekdays")
+    }
     columns = Columns(names=tuple(names), values=((),) * len(values), **lists)
     return _knowing(columns, values, least=2)  # values that occur once count together as new
 

@@ -14,6 +14,7 @@ TAIL_ROWS = 10
 ALARMING_NATS = 1.0  # of excess oddness, which put a usual row among the lowest hundredth
 # A score is gross if it lies this many times as far below the median as the next, and more.
 GROSS_RATIO, GROSS_NATS = 3, 20
+FARTHEST_NATS = 60  # about 11 standard deviations in one column
 TIE = 1e-3  # scores that differ by less may differ by rounding alone
 
 
@@ -60,6 +61,9 @@ def threshold_for_rate(
     threshold = at(rank) + spacing * jnp.log(jnp.minimum(place, 1)) - TIE * is_tied
     # Nor may two or three rows alone take ε far below all the others.
     reach = jnp.maximum(2 * (median - at(jnp.maximum(rank, first + 3))), GROSS_NATS)
+    # With too few rows to measure the rate, neither may a small group that some folds never saw.
+    ordinary = jnp.maximum(FARTHEST_NATS, 30 * (at(0.75 * ranks[-1]) - median))
+    reach = jnp.minimum(reach, ordinary * jnp.maximum(ranks[-1] / 100, 1) ** 2)
     return jnp.maximum(threshold, median - reach * jnp.sqrt(jnp.maximum(0.01 / rate, 1)))
 
 

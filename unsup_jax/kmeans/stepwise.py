@@ -90,7 +90,8 @@ class _Stepwise(Record):
             require_values(x, options.metric)
             require_distinct(x, weights, options.k, options.metric)
         table = running.prepared(x, weights, options, False)
-        source = _Source(*_identity(table.replace(starts=None)), np.bool(is_on_host(x)))
+        origin, checksum = _identity(table.replace(starts=None))
+        source = _Source(origin, checksum, np.bool(is_on_host(x)))
         return _Prepared(table, options.method(x, False), source, columns)
 
     def init(self, key: Array, x: Any) -> State:

@@ -82,4 +82,5 @@ def newcomers_ratings(
         values = total_of_each_pair(user, items, values) if add else values
         kept = last_of_each_pair(user, items, None)
         items, values = items[kept], values[kept]
-    return Seen(np.array([0, len(items)], np.int32), items), in_default_float(values)
+    starts: Any = np.array([0, len(items)], np.int32)
+    return Seen(starts, items), in_default_float(values)

@@ -158,5 +158,5 @@ def point_out_trouble(groups: list[Group], outcomes: dict[int, Outcome]) -> None
         log.warning("%d of %d runs failed, such as %s", len(failed), len(outcomes), first)
     for group in groups:
         if isinstance(group, EagerGroup) and group.why and not {*group.runs} <= {*failed}:
-            log.warning("the function cannot be compiled, so it runs plainly (%s)", group.why)
+            log.warning("the function cannot be compiled, so it runs eagerly (%s)", group.why)
             break
