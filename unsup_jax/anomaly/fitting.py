@@ -202,7 +202,9 @@ def _fit(
     if isinstance(data.source, Rows):
         model, gain = methods.fit_model(key, data, options, start, excess, progress)
     else:
-        model, gain = _fit_in_one_program(key, data, options, start, excess, None)
+        # The barrier stops XLA from sorting closed-over rows while it compiles.
+        given = jax.lax.optimization_barrier(data) if parallel.is_traced() else data
+        model, gain = _fit_in_one_program(key, given, options, start, excess, None)
         if progress and not parallel.is_traced():
             progress(1, 1)
     return model.replace(

@@ -166,6 +166,9 @@ def _program(
     def best(key: Array, table: Table, method: Method) -> tuple[Clustering, Array]:
         return _best(key, table, method, restarts, "compiled")
 
+    table = jax.lax.optimization_barrier(
+        table
+    )  # or XLA would pass over constant rows as it compiles
     # Under vmap each run's loops would all wait for the slowest; a CPU gains nothing in return.
     found = (parallel.in_turn(best) if turns else best)(key, table, method)
     return results.device_model(*found, table, method.lloyd, k, exact)

@@ -87,14 +87,21 @@ def _translate(closed: Any) -> Program:
         else:
             lines.append((_twin(equation), read, written))
     inputs, outputs = [*map(slot, jaxpr.invars)], [*map(slot, jaxpr.outvars)]
+    # A value is dropped after its last use, so that the next gets its memory while still in cache.
+    last_use = {place: number for number, line in enumerate(lines) for place in line[1]}
+    spent: list[list[int]] = [[] for _ in lines]
+    for place in last_use.keys() - set(outputs):
+        spent[last_use[place]].append(place)
 
     def program(*arguments: Any) -> list[Any]:
         values = blank.copy()
         for place, argument in zip(inputs, arguments, strict=True):
             values[place] = argument
-        for operation, read, written in lines:
+        for (operation, read, written), dropped in zip(lines, spent, strict=True):
             for place, result in zip(written, operation(*[values[i] for i in read]), strict=True):
                 values[place] = result
+            for place in dropped:
+                values[place] = None
         return [values[place] for place in outputs]
 
     return program
