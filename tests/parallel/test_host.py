@@ -64,7 +64,7 @@ def test_the_host_agrees_with_xla(function, seed):
         np.testing.assert_allclose(ours, theirs, 1e-4, 1e-5, strict=True)
 
 
-@pytest.mark.parametrize("function", FUNCTIONS[:-1])
+@pytest.mark.parametrize("function", FUNCTIONS)
 def test_nothing_is_compiled(function, compilations):
     with compilations() as seen:
         parallel.on_host(function, np.ones((6, 7)), np.arange(8))

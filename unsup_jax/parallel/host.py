@@ -120,8 +120,14 @@ def _twin(equation: Any) -> Program:
     if name == "while":
         test, body = _translate(params["cond_jaxpr"]), _translate(params["body_jaxpr"])
         return partial(_while, test, body, params["cond_nconsts"], params["body_nconsts"])
-    if name == "scan" and params["length"] and "num_carry" in params:
-        return partial(_scan, _translate(params["jaxpr"]), **params)
+    if name == "scan" and params["length"]:
+        body = params["jaxpr"]  # JAX's versions differ in how they say which operands are scanned
+        fixed, carried = (
+            _unscanned(equation.invars, body.in_avals),
+            _unscanned(equation.outvars, body.out_avals),
+        )
+        numbers = range(params["length"])[:: -1 if params["reverse"] else 1]
+        return partial(_scan, _translate(body), fixed - carried, carried, numbers)
     if name not in TWINS:
         raise NotImplementedError(name)
     twin, types = TWINS[name], [variable.aval.dtype for variable in equation.outvars]
@@ -138,19 +144,16 @@ def _while(test: Program, body: Program, for_test: int, for_body: int, *operands
     return carry
 
 
-def _scan(
-    body: Program,
-    *operands: Any,
-    num_consts: int,
-    num_carry: int,
-    length: int,
-    reverse: bool,
-    **_: Any,
-) -> list[Any]:
-    fixed, order = num_consts + num_carry, slice(None, None, -1 if reverse else 1)
-    carry, outputs = list(operands[num_consts:fixed]), []
-    for number in range(length)[order]:
-        found = body(*operands[:num_consts], *carry, *(each[number] for each in operands[fixed:]))
-        carry = found[:num_carry]
-        outputs.append(found[num_carry:])
-    return [*carry, *(np.stack(column[order]) for column in zip(*outputs, strict=True))]
+def _unscanned(outside: list[Any], inside: list[Any]) -> int:
+    """How many of a scan's variables have the same shape in its body."""
+    return sum(a.aval.shape == b.shape for a, b in zip(outside, inside, strict=True))
+
+
+def _scan(body: Program, constants: int, carried: int, numbers: range, *operands: Any) -> list[Any]:
+    fixed = constants + carried
+    carry, outputs = list(operands[constants:fixed]), []
+    for number in numbers:
+        found = body(*operands[:constants], *carry, *(each[number] for each in operands[fixed:]))
+        carry = found[:carried]
+        outputs.append(found[carried:])
+    return [*carry, *(np.stack(column[:: numbers.step]) for column in zip(*outputs, strict=True))]

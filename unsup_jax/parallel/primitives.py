@@ -10,7 +10,7 @@ from numpy import ndarray
 from numpy.lib.stride_tricks import as_strided
 
 _SAME_NAMES = ["abs", "add", "ceil", "cos", "exp", "expm1", "floor", "log", "log1p", "sign", "sin"]
-_SAME_NAMES += ["sinh", "sqrt", "square", "tanh"]
+_SAME_NAMES += ["log2", "sinh", "sqrt", "square", "tanh"]
 _ELEMENTWISE: dict[str, Callable[..., Any]] = {name: getattr(np, name) for name in _SAME_NAMES} | {
     "asinh": np.arcsinh,
     "sub": np.subtract,
