@@ -72,8 +72,10 @@ def _update_slice(a: ndarray, part: ndarray, *starts: ndarray) -> ndarray:
 
 def _pad(a: ndarray, value: ndarray, *, padding_config: Any) -> ndarray:
     low, high, between = np.reshape(padding_config, (-1, 3)).T
-    spread = np.full([max(n, 0) for n in a.shape * (between + 1) - between], value, a.dtype)
-    spread[tuple(slice(None, None, gap + 1) for gap in between)] = a
+    spread = a
+    if between.any():
+        spread = np.full([max(n, 0) for n in a.shape * (between + 1) - between], value, a.dtype)
+        spread[tuple(slice(None, None, gap + 1) for gap in between)] = a
     whole = np.pad(spread, np.maximum([low, high], 0).T, constant_values=value)
     return whole[tuple(map(slice, np.maximum(-low, 0), whole.shape + np.minimum(high, 0)))]
 
