@@ -56,7 +56,7 @@ FORMS = {
     "byte-order mark": CLEAN.encode("utf-8-sig"),
     "utf-16": TABS.encode("utf-16"),
     "windows": SEMICOLONS.encode("cp1252"),
-    "gzip": gzip.compress(CLEAN.encode()),
+    "gzip": gzip.compress(CLEAN.encode(), mtime=0),
 }
 
 
