@@ -51,14 +51,27 @@ def loops(x, i):
     return doubled, scanned, lax.cond(i[0] > 2, jnp.sin, jnp.cos, x)
 
 
-FUNCTIONS = [arithmetic, products, gathers, scatters, orders, shapes, loops]
+def reuses(x, i):
+    """Values that may be written over, beside views of them and arguments that may not."""
+    y, z, rows = x + 1, x * 2, jnp.broadcast_to(x[:, :1], x.shape)
+    view, zeros = y.reshape(-1), jnp.zeros_like(x)
+    kept = jnp.where(x < 9, x, 0) * 3, jnp.where(x[:, :1] < 9, 1.0, x), jnp.exp(rows) + 1
+    return kept, y + 2, view, -z.T, z.at[0].set(1), (x @ x.T).at[1].add(1), zeros.at[i].add(1), x
+
+
+def ties(x, i):
+    long = jnp.tile(jnp.floor(x).at[0, :3].set(jnp.array([jnp.nan, jnp.inf, -jnp.inf])), 9)
+    return lax.top_k(long, 2), lax.top_k(long, 40), lax.top_k(long.T > 0, 3), lax.top_k(x, 0)
+
+
+FUNCTIONS = [arithmetic, products, gathers, scatters, orders, shapes, loops, reuses, ties]
 
 
 @pytest.mark.parametrize("function", FUNCTIONS)
 @given(seed=st.integers(0, 2**16))
 def test_the_host_agrees_with_xla(function, seed):
     generator = np.random.default_rng(seed)
-    x, i = generator.normal(size=(6, 5)), generator.integers(-8, 9, 7)
+    x, i = generator.normal(size=(6, 5)).astype(np.float32), generator.integers(-8, 9, 7)
     found, expected = parallel.on_host(function, x, i), jax.jit(function)(x, i)
     for ours, theirs in zip(*map(jax.tree.leaves, (found, expected)), strict=True):
         np.testing.assert_allclose(ours, theirs, 1e-4, 1e-5, strict=True)

@@ -47,4 +47,4 @@ def map_padded(function: Callable[..., Any], arrays: Sequence[np.ndarray], size:
         return jax.tree.map(lambda result: np.array(result)[:used], function(used, *blocks))
 
     parts = map_threads(run, range(0, max(count, 1), size))
-    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
+    return parts[0] if len(parts) == 1 else jax.tree.map(lambda *a: np.concatenate(a), *parts)

@@ -1,5 +1,6 @@
-"""The NumPy twin of each JAX primitive that small requests use. host.py casts their results."""
+"""The NumPy twin of each JAX primitive that small requests use. Their results are cast later."""
 
+import math
 from collections.abc import Callable
 from functools import reduce
 from typing import Any
@@ -9,9 +10,19 @@ from jax import lax
 from numpy import ndarray
 from numpy.lib.stride_tricks import as_strided
 
+
+def _select(which: ndarray, *cases: ndarray) -> ndarray:
+    if len(cases) != 2:
+        return np.choose(which, cases)
+    count = np.count_nonzero(which)  # most masks guard against what never happens
+    if count in (0, which.size) and cases[bool(count)].shape == np.broadcast(which, *cases).shape:
+        return cases[bool(count)].copy()
+    return np.where(which, cases[1], cases[0])
+
+
 _SAME_NAMES = ["abs", "add", "ceil", "cos", "exp", "expm1", "floor", "log", "log1p", "sign", "sin"]
 _SAME_NAMES += ["log2", "sinh", "sqrt", "square", "tanh"]
-_ELEMENTWISE: dict[str, Callable[..., Any]] = {name: getattr(np, name) for name in _SAME_NAMES} | {
+ELEMENTWISE: dict[str, Callable[..., Any]] = {name: getattr(np, name) for name in _SAME_NAMES} | {
     "asinh": np.arcsinh,
     "sub": np.subtract,
     "mul": np.multiply,
@@ -35,22 +46,16 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {name: getattr(np, name) for name 
     "rsqrt": lambda a: 1 / np.sqrt(a),
     "logistic": lambda a: 1 / (1 + np.exp(-a)),
     "clamp": lambda low, a, high: np.clip(a, low, high),
+    "select_n": _select,
     "convert_element_type": lambda a: a,
-    "stop_gradient": lambda a: a,
-    "copy": lambda a: a,
+    "copy": np.copy,
 }
 _REDUCTIONS = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
 _REDUCTIONS |= {"and": np.bitwise_and, "or": np.bitwise_or}  # type: ignore[dict-item]
 
 
-def _broadcast(a: ndarray, *, shape: Any, broadcast_dimensions: Any, **_: Any) -> ndarray:
-    sizes = dict(zip(broadcast_dimensions, a.shape, strict=True))
-    a = a.reshape([sizes.get(axis, 1) for axis in range(len(shape))])
-    return a if a.shape == shape else np.broadcast_to(a, shape)
-
-
-def _select(which: ndarray, *cases: ndarray) -> ndarray:
-    return np.where(which, cases[1], cases[0]) if len(cases) == 2 else np.choose(which, cases)
+def _iota(*, shape: Any, dimension: int, **_: Any) -> ndarray:
+    return np.broadcast_to(np.indices(shape, sparse=True)[dimension], shape)
 
 
 def _slice(a: ndarray, *, start_indices: Any, limit_indices: Any, strides: Any) -> ndarray:
@@ -65,29 +70,37 @@ def _box(shape: Any, starts: Any, sizes: Any) -> tuple[slice, ...]:
 
 
 def _update_slice(a: ndarray, part: ndarray, *starts: ndarray) -> ndarray:
-    a = a.copy()
     a[_box(a.shape, starts, part.shape)] = part
     return a
 
 
 def _pad(a: ndarray, value: ndarray, *, padding_config: Any) -> ndarray:
-    low, high, between = np.reshape(padding_config, (-1, 3)).T
-    spread = a
-    if between.any():
-        spread = np.full([max(n, 0) for n in a.shape * (between + 1) - between], value, a.dtype)
-        spread[tuple(slice(None, None, gap + 1) for gap in between)] = a
-    whole = np.pad(spread, np.maximum([low, high], 0).T, constant_values=value)
-    return whole[tuple(map(slice, np.maximum(-low, 0), whole.shape + np.minimum(high, 0)))]
+    shape, inside, kept = [], [], []
+    for n, (low, high, gap) in zip(a.shape, padding_config, strict=True):
+        start, end = max(low, 0), max(low, 0) + max(n + gap * (n - 1), 0)
+        shape.append(end + max(high, 0))
+        inside.append(slice(start, end, gap + 1))
+        kept.append(slice(max(-low, 0), end + high))
+    whole = np.empty(shape, a.dtype)
+    for axis, span in enumerate(inside):
+        margins = [slice(span.start), slice(span.stop, None)] if span.step == 1 else [slice(None)]
+        for margin in margins:
+            whole[(slice(None),) * axis + (margin,)] = value
+    whole[tuple(inside)] = a
+    return whole[tuple(kept)]
 
 
 def _dot(a: ndarray, b: ndarray, *, dimension_numbers: Any, **_: Any) -> ndarray:
+    (summed_a, summed_b), (batch_a, batch_b) = dimension_numbers
+    if not batch_a and a.ndim <= 2 and b.ndim <= 2 and len(summed_a) == 1:
+        return (a if summed_a[0] else a.T) @ (b.T if summed_b[0] else b)
+
     def stacked(x: ndarray, batch: Any, summed: Any) -> tuple[ndarray, list[int]]:
         free = [axis for axis in range(x.ndim) if axis not in (*batch, *summed)]
         sizes = [[x.shape[axis] for axis in axes] for axes in (batch, free, summed)]
-        flat = [reduce(int.__mul__, each, 1) for each in sizes]
+        flat = [math.prod(each) for each in sizes]
         return x.transpose(*batch, *free, *summed).reshape(flat), sizes[1]
 
-    (summed_a, summed_b), (batch_a, batch_b) = dimension_numbers
     (left, rows), (right, columns) = stacked(a, batch_a, summed_a), stacked(b, batch_b, summed_b)
     # matmul would call BLAS once for each pair of vectors.
     product = left @ right.mT if rows or columns else np.einsum("bij,bij->b", left, right)
@@ -121,18 +134,22 @@ def _gather(
 ) -> ndarray:
     offsets, collapsed, indexed, batch, indices_batch = dimension_numbers
     whole_rows = indexed == collapsed == (0,) and slice_sizes[1:] == a.shape[1:] and not batch
-    if whole_rows and mode != lax.GatherScatterMode.FILL_OR_DROP:
-        found = a.take(indices[..., 0], 0, mode="clip")
-        return np.moveaxis(found, range(indices.ndim - 1, np.ndim(found)), offsets)
+    fills = mode == lax.GatherScatterMode.FILL_OR_DROP
+    if whole_rows and not (fills and ((indices < 0) | (indices >= len(a))).any()):
+        return _with_last_axes_at(np.asarray(a.take(indices[..., 0], 0, mode="clip")), offsets)
     view, places, inside = _windows(a, indices, slice_sizes, indexed, batch, indices_batch)
     # `take` is several times as fast as indexing, but copies a strided table first.
     by_rows = len(places) == 1 and view.flags.c_contiguous
     found = np.asarray(view.take(places[0], 0) if by_rows else view[places])
-    if mode == lax.GatherScatterMode.FILL_OR_DROP and not inside.all():
+    if fills and not inside.all():
         found = np.where(inside.reshape(inside.shape + (1,) * a.ndim), found, fill_value)
     kept = [size for axis, size in enumerate(slice_sizes) if axis not in (*collapsed, *batch)]
-    found = found.reshape(inside.shape + tuple(kept))
-    return np.moveaxis(found, range(inside.ndim, found.ndim), offsets)
+    return _with_last_axes_at(found.reshape(inside.shape + tuple(kept)), offsets)
+
+
+def _with_last_axes_at(a: ndarray, places: tuple[int, ...]) -> ndarray:
+    last = tuple(range(a.ndim - len(places), a.ndim))
+    return a if last == places else np.moveaxis(a, last, places)
 
 
 def _scatter(combine: Callable[[ndarray, Any, ndarray], Any]) -> Callable[..., ndarray]:
@@ -146,7 +163,7 @@ def _scatter(combine: Callable[[ndarray, Any, ndarray], Any]) -> Callable[..., n
         **_: Any,
     ) -> ndarray:
         windowed, inserted, indexed, batch, indices_batch = dimension_numbers
-        lengths, a = (updates.shape[axis] for axis in windowed), a.copy()
+        lengths = (updates.shape[axis] for axis in windowed)
         sizes = [1 if axis in (*inserted, *batch) else next(lengths) for axis in range(a.ndim)]
         view, places, inside = _windows(a, indices, sizes, indexed, batch, indices_batch)
         inside = np.asarray(inside | (mode == lax.GatherScatterMode.CLIP))
@@ -197,9 +214,20 @@ def _sort(*arrays: ndarray, dimension: int, num_keys: int, **_: Any) -> list[nda
 
 def _top_k(a: ndarray, *, k: int, axis: int = -1, **_: Any) -> tuple[ndarray, ndarray]:
     """Of equal values the first comes first, and NaN before all, as in XLA."""
-    backward = np.flip(np.flip(a, axis).argsort(axis, "stable"), axis)
-    order = a.shape[axis] - 1 - backward.take(range(k), axis)
-    return np.take_along_axis(a, order, axis), order
+    a, length = a.swapaxes(axis, -1), a.shape[axis]
+    if a.dtype in (np.float32, np.int32):  # a value above its place in one integer sorts in SIMD
+        bits = a.view(np.int32)
+        bits = bits ^ (bits >> 31 & 0x7FFFFFFF) if a.dtype == np.float32 else bits
+        keys = np.left_shift(~bits, 32, dtype=np.int64)
+        keys |= np.arange(length)
+        if length > 16 * k > 0:
+            keys.partition(k - 1)
+            keys = keys[..., :k]
+        keys.sort()
+        order = keys[..., :k] & 0xFFFFFFFF
+    else:
+        order = length - 1 - a[..., ::-1].argsort(kind="stable")[..., : -k - 1 : -1]
+    return np.take_along_axis(a, order, -1).swapaxes(axis, -1), order.swapaxes(axis, -1)
 
 
 def _cumulative(function: np.ufunc) -> Callable[..., ndarray]:
@@ -210,18 +238,23 @@ def _cumulative(function: np.ufunc) -> Callable[..., ndarray]:
     return accumulate
 
 
+UPDATES: dict[str, Callable[..., ndarray]] = {  # they write into their first operand
+    "dynamic_update_slice": _update_slice,
+    "scatter": _scatter(ndarray.__setitem__),
+    "scatter-add": _scatter_add,
+    "scatter-min": _scatter(np.minimum.at),
+    "scatter-max": _scatter(np.maximum.at),
+}
+# Their result shares its memory with no other value.
+MAKE_NEW = {*ELEMENTWISE, *UPDATES, "dot_general", "concatenate", "pad"} - {"convert_element_type"}
 TWINS: dict[str, Callable[..., Any]] = {
-    **{name: lambda *a, f=f, **_: f(*a) for name, f in _ELEMENTWISE.items()},
+    **UPDATES,
     **{f"reduce_{n}": lambda a, axes, f=f, **_: f.reduce(a, axes) for n, f in _REDUCTIONS.items()},
     **{f"cum{name}": _cumulative(f) for name, f in _REDUCTIONS.items()},
     "argmax": lambda a, axes, **_: a.argmax(*axes),
     "argmin": lambda a, axes, **_: a.argmin(*axes),
     "integer_pow": lambda a, y: a**y,
-    "select_n": _select,
-    "broadcast_in_dim": _broadcast,
-    "iota": lambda shape, dimension, **_: _broadcast(
-        np.arange(shape[dimension]), shape=shape, broadcast_dimensions=[dimension]
-    ),
+    "iota": _iota,
     "reshape": lambda a, new_sizes, dimensions, **_: np.reshape(
         a if dimensions is None else a.transpose(dimensions), new_sizes
     ),
@@ -236,13 +269,8 @@ TWINS: dict[str, Callable[..., Any]] = {
     "pad": _pad,
     "slice": _slice,
     "dynamic_slice": lambda a, *starts, slice_sizes: a[_box(a.shape, starts, slice_sizes)],
-    "dynamic_update_slice": _update_slice,
     "dot_general": _dot,
     "gather": _gather,
-    "scatter": _scatter(ndarray.__setitem__),
-    "scatter-add": _scatter_add,
-    "scatter-min": _scatter(np.minimum.at),
-    "scatter-max": _scatter(np.maximum.at),
     "cholesky": _or_nan(np.linalg.cholesky),
     "eigh": _or_nan(lambda a: tuple(np.linalg.eigh(a))[::-1]),
     "triangular_solve": _triangular_solve,
