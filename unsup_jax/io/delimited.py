@@ -1,6 +1,5 @@
 """Delimited text in UTF-8 to a grid of cells."""
 
-import io
 import itertools
 import re
 from collections.abc import Iterator
@@ -8,12 +7,14 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
+from unsup_jax.io.mapped import Content, Mapped
 from unsup_jax.io.numbers import NUMBER, UNIT
 
 SAMPLE_LINES = 100
 SEPARATORS = ("::", "\t", ";", "|", " ", ",")  # of two that fit equally, the first is taken
 UNIT_SEPARATOR = "\x1f"  # stands in for a separator of several characters
 
+_LINE = re.compile(rb"[^\n]+\n?|\n")
 _RECORD = re.compile(rb'(?=[\s\S])(?:[^"\n]++|"[^"]*+")*+\n?')
 _QUOTED = re.compile(rb'(?<![^\s,;|])(?:"[^"]*")+')
 _OPEN_QUOTE = re.compile(rb'\n(?:[^\n]*[\t,;|])?"')
@@ -22,20 +23,21 @@ _DIGITS = r"\d+([.,]\d+)?|\d{1,3}((,\d{3})+(\.\d+)?|([. ]\d{3})+(,\d+)?)"
 _ONE_NUMBER = re.compile(rf"[-+]?{UNIT}?({_DIGITS})( ?{UNIT})?")
 
 
-def parse(text: bytes, separator: str | None) -> tuple[pl.DataFrame, list[int], str]:
+def parse(text: Content, separator: str | None) -> tuple[pl.DataFrame, list[int], str]:
     """Every line of `text` as a row of text cells, the first rows' widths, and the separator."""
     if re.match(rb'\s*(\[\s*)?\{\s*"', text):
         raise ValueError("it is JSON: save it as CSV or Parquet")
     if re.match(rb"[^\r\n]*\r(?![\r\n])", text):
-        text = text.replace(b"\r", b"\n")
+        text = bytes(text).replace(b"\r", b"\n")
     separator = separator or _find_separator(text)
     mark = separator if len(separator.encode()) == 1 and separator != " " else UNIT_SEPARATOR
     if separator == " ":
+        text = bytes(text)
         split = _WORD.findall if b'"' in text else bytes.split
         lines = (split(line.removeprefix(b"# ")) for line in text.splitlines())
         text = b"\n".join(map(mark.encode().join, lines))
     elif mark != separator:
-        text = text.replace(separator.encode(), mark.encode())
+        text = bytes(text).replace(separator.encode(), mark.encode())
     text, quote = (text, None) if separator == "::" else _with_regular_quotes(text, mark)
 
     widths = [width for _, width in itertools.islice(_widths(text, mark, quote), SAMPLE_LINES)]
@@ -43,7 +45,7 @@ def parse(text: bytes, separator: str | None) -> tuple[pl.DataFrame, list[int], 
         raise ValueError("it is empty")
     try:
         grid = pl.read_csv(
-            text,
+            text.file if isinstance(text, Mapped) else text,
             has_header=False,
             separator=mark,
             quote_char=quote,
@@ -59,9 +61,9 @@ def parse(text: bytes, separator: str | None) -> tuple[pl.DataFrame, list[int], 
     return grid, widths, separator
 
 
-def _find_separator(text: bytes) -> str:
+def _find_separator(text: Content) -> str:
     """The separator that splits the longest run of lines equally, or else the most lines."""
-    written = (line for line in io.BytesIO(text) if line.strip())
+    written = (line[0] for line in _LINE.finditer(text) if line[0].strip())
     sample = _QUOTED.sub(b"text", b"".join(itertools.islice(written, SAMPLE_LINES)))
     sample = _OPEN_QUOTE.split(sample, 1)[0]  # it may end within a cell of many lines
     lines = [line.decode() for line in sample.splitlines()] or [""]
@@ -83,9 +85,9 @@ def _find_separator(text: bytes) -> str:
     return max(present, key=fit)
 
 
-def _with_regular_quotes(text: bytes, separator: str) -> tuple[bytes, str | None]:
+def _with_regular_quotes(text: Content, separator: str) -> tuple[Content, str | None]:
     """The text and its quote, if it has one. A quote that encloses no whole cell is text."""
-    if b'"' not in text:
+    if text.find(b'"') < 0:
         return text, None
     codes = np.frombuffer(text, np.uint8)
     quotes = np.flatnonzero(codes == ord('"'))
@@ -100,14 +102,14 @@ def _with_regular_quotes(text: bytes, separator: str) -> tuple[bytes, str | None
         if separator not in ",;":  # its writer quotes nothing, as is usual with tabs
             return text, None
         if stray[0].count(b'"') % 2:
-            line = text.count(b"\n", 0, stray.start()) + 1
+            line = text[: stray.start()].count(b"\n") + 1
             raise ValueError(f"line {line} has a quote that does not close at the end of its cell")
     return cells.sub(lambda c: c[1] or b'"%b"' % c[0].replace(b'"', b'""'), text), '"'
 
 
-def _widths(text: bytes, separator: str, quote: str | None) -> Iterator[tuple[int, int]]:
+def _widths(text: Content, separator: str, quote: str | None) -> Iterator[tuple[int, int]]:
     """The line on which each row starts, and its number of cells."""
     line = 1
-    for row in (match[0] for match in _RECORD.finditer(text)) if quote else io.BytesIO(text):
+    for row in (match[0] for match in (_RECORD if quote else _LINE).finditer(text)):
         yield line, (b"".join(row.split(b'"')[::2]) if quote else row).count(separator.encode()) + 1
         line += row.count(b"\n")

@@ -6,25 +6,33 @@ import io
 import itertools
 import re
 
+import numpy as np
+
+from unsup_jax.io.mapped import Content
+
 SAMPLE_LINES, SAMPLE_BYTES = 1000, 2**16
 WESTERN = "cp1252"
 FOREIGN_WORD = re.compile(rb"(?<![A-Za-z])[A-Za-z]*+[\x80-\xff][@-\xff]*")
 
 
-def decode(data: bytes, encoding: str | None) -> tuple[bytes, str]:
+def decode(data: Content, encoding: str | None) -> tuple[Content, str]:
     """`data` as UTF-8 without a byte-order mark, and the encoding that it had."""
     if encoding is None and b"\0" not in data[:16]:
         with contextlib.suppress(UnicodeDecodeError):
-            return data if data.isascii() else _as_utf8(data, "utf-8"), "utf-8"
-    encoding = encoding or _detect(data)
+            is_ascii = np.frombuffer(data, np.uint8).max(initial=0) < 128
+            return data if is_ascii else _as_utf8(data, "utf-8"), "utf-8"
+    encoding = encoding or _detect(bytes(data))
     try:
         return _as_utf8(data, encoding), encoding
     except LookupError:
         raise ValueError(f"--encoding {encoding} is no known encoding") from None
 
 
-def _as_utf8(data: bytes, encoding: str) -> bytes:
-    return data.decode(encoding).encode().removeprefix(codecs.BOM_UTF8)
+def _as_utf8(data: Content, encoding: str) -> Content:
+    text = str(data, encoding)
+    if encoding == "utf-8" and data[:3] != codecs.BOM_UTF8:
+        return data
+    return text.encode().removeprefix(codecs.BOM_UTF8)
 
 
 def _detect(data: bytes) -> str:

@@ -13,6 +13,7 @@ import numpy as np
 import polars as pl
 
 from unsup_jax.io import delimited, encodings, layout
+from unsup_jax.io.mapped import Content, Mapped
 from unsup_jax.io.tables import GUARDED, Table, as_table, counted, numbered_name
 from unsup_jax.parallel import quotas
 
@@ -52,13 +53,16 @@ def read_table(
     Returns:
         The table, with its cells as the file has them.
     """
-    source = "standard input" if str(path) == "-" else str(path)
-    data = sys.stdin.buffer.read() if str(path) == "-" else _read_bytes(Path(path))
-    return parse_table(data, source, separator, decimal, header, skip, encoding, sheet)
+    options = separator, decimal, header, skip, encoding, sheet
+    if str(path) == "-":
+        return parse_table(sys.stdin.buffer.read(), "standard input", *options)
+    can_be_mapped = _checked_size(Path(path)) and Path(path).is_file()  # and is no pipe
+    with Path(path).open("rb") as file:
+        return parse_table(Mapped(file) if can_be_mapped else file.read(), str(path), *options)
 
 
 def parse_table(
-    data: bytes,
+    data: Content,
     source: str,
     separator: str | None = None,
     decimal: str | None = None,
@@ -69,18 +73,19 @@ def parse_table(
 ) -> Table:
     """As `read_table`, for a file's content. Messages call it `source`."""
     try:
-        if data.startswith(GZIP):
-            data = _unzipped(data, source)
-        if data.startswith(NPY):
+        if data[:8].startswith(GZIP):
+            data = _unzipped(bytes(data), source)
+        if data[:8].startswith(NPY):
             return as_table(np.load(io.BytesIO(data)), source)
-        if data.startswith(PARQUET):
-            return as_table(pl.read_parquet(data), source, decimal)
-        if data.startswith((XLSX, XLS)):
-            return _read_sheet(data, source, sheet, skip, header, decimal)
+        if data[:8].startswith(PARQUET):
+            return as_table(pl.read_parquet(bytes(data)), source, decimal)
+        if data[:8].startswith((XLSX, XLS)):
+            return _read_sheet(bytes(data), source, sheet, skip, header, decimal)
         data, found = encodings.decode(data, encoding)
         if not encoding and not found.startswith("utf"):
             log.warning(f"{source}: read as {found}; --encoding names another")
-        grid, widths, separator = delimited.parse(data.split(b"\n", skip)[-1], separator)
+        data = bytes(data).split(b"\n", skip)[-1] if skip else data
+        grid, widths, separator = delimited.parse(data, separator)
         start, names = _find_names(grid, source, header)
         cells = _name_columns(grid[start:], names, widths[start - 1] if names else None)
         usual = "," if separator == ";" else "."
@@ -94,7 +99,7 @@ def parse_table(
         raise ValueError(f"cannot read {source}: {error}") from None
 
 
-def _read_bytes(path: Path) -> bytes:
+def _checked_size(path: Path) -> int:
     if not path.exists():
         raise FileNotFoundError(f"no such file: {path}")
     if path.is_dir():
@@ -105,7 +110,7 @@ def _read_bytes(path: Path) -> bytes:
             f"reading {path} needs about {needed / 1e9:,.1f} GB, but there are "
             f"{present / 1e9:,.1f} GB: uj.io.open_rows streams .npy and Parquet files"
         )
-    return path.read_bytes()
+    return path.stat().st_size
 
 
 def _unzipped(data: bytes, source: str) -> bytes:
