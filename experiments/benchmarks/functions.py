@@ -8,6 +8,7 @@ The fits that have benchmarks of their own appear here with their defaults.
 import argparse
 import logging
 import tempfile
+import time
 import timeit
 from collections.abc import Callable
 from functools import partial
@@ -18,7 +19,7 @@ import jax
 import numpy as np
 import pandas as pd
 import workloads
-from harness import peer
+from harness import PAUSE, peer
 from scipy.spatial.distance import cdist
 from scipy.stats import multivariate_normal
 from sklearn import cluster, covariance, ensemble, metrics
@@ -26,12 +27,14 @@ from sklearn import cluster, covariance, ensemble, metrics
 import unsup_jax as uj
 
 KEY, RNG = jax.random.key(0), np.random.default_rng(0)
+SIZES = "small", "large"
 BUDGET = 0.2  # seconds of warm calls
 
 
 def _clock(call: Callable[[], Any]) -> tuple[Any, float, float]:
     """The result, the first call's time, and the median of the later ones."""
     results = []
+    time.sleep(PAUSE)
     timer = timeit.Timer(lambda: results.append(jax.block_until_ready(call())))
     first, warm = timer.timeit(1), []
     while sum(warm) < BUDGET and len(warm) < 50:
@@ -153,14 +156,24 @@ def recommenders(large: bool) -> None:
 
 
 def mdp(large: bool) -> None:
-    if not (markov := peer("quantecon.markov")):
-        return
-    states, method = 1500 if large else 10, uj.mdp
-    chances, rewards = RNG.dirichlet(np.full(states, 0.02), (states, 4)), RNG.random((states, 4))
+    if markov := peer("quantecon.markov"):
+        for shape in [(600, 3), (1200, 6), (2400, 2)] if large else [(10, 4)]:
+            print("  {:,} states, {} actions".format(*shape))
+            _dense_mdp(markov, *shape)
+
+
+def _dense_mdp(markov: Any, states: int, actions: int) -> None:
+    method, rewards = uj.mdp, RNG.random((states, actions))
+    chances = RNG.dirichlet(np.full(states, 0.02), (states, actions))
     policy, values = np.zeros(states, int), rewards[:, 0]
     build = partial(markov.DiscreteDP, rewards, chances, 0.99)
-    ours, theirs = row("dense", lambda: method.dense(chances, rewards), build), build()
+    ours, theirs = method.dense(chances, rewards), build()
     row("solve", lambda: method.solve(ours, 0.99), lambda: theirs.solve("pi"))
+    row(
+        "solve to 1e-6, beside mpi",
+        lambda: method.solve(ours, 0.99, tol=1e-6),
+        lambda: theirs.solve("mpi", epsilon=2e-6),
+    )
     row(
         "evaluate",
         lambda: method.evaluate(ours, policy, 0.99),
@@ -169,11 +182,12 @@ def mdp(large: bool) -> None:
     row(
         "backup", lambda: method.backup(ours, values, 0.99), lambda: theirs.bellman_operator(values)
     )
-    row(
-        "rollout",
-        lambda: method.rollout(KEY, ours, policy, steps=1000),
-        lambda: theirs.controlled_mc(policy).simulate(1000),
-    )
+    for steps in 1000, 20_000:
+        row(
+            f"rollout, {steps:,} steps",
+            partial(method.rollout, KEY, ours, policy, steps=steps),
+            lambda steps=steps: theirs.controlled_mc(policy).simulate(steps),
+        )
 
 
 def dqn(large: bool) -> None:
@@ -208,8 +222,10 @@ GROUPS = {f.__name__: f for f in (kmeans, anomaly, scores, recommenders, mdp, dq
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="*", help=", ".join(GROUPS))
+    parser.add_argument("--sizes", nargs="+", choices=SIZES, default=SIZES)
+    arguments = parser.parse_args()
     logging.disable()
-    for name in parser.parse_args().groups or GROUPS:
-        for size in ("small", "large"):
+    for name in arguments.groups or GROUPS:
+        for size in arguments.sizes:
             print(f"\n{f'{name}, {size}':36}{'first s':>9}{'warm s':>10}{'peer s':>10}{'ratio':>8}")
             GROUPS[name](size == "large")

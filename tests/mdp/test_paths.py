@@ -55,3 +55,6 @@ def test_a_long_list_of_outcomes_is_drawn_with_its_probabilities():
     counts, possible = np.bincount(states, minlength=150), chances > 0
     assert not counts[~possible].any()
     assert scipy.stats.chisquare(counts[possible], len(states) * chances[possible]).pvalue > 0.01
+    with uj.parallel.schedule("accelerator"):  # which sums no row beforehand
+        again = uj.mdp.rollout(KEYS[0], mdp, np.zeros(150, int), steps=30, start=1).states[1:]
+    np.testing.assert_array_equal(again, states[:29])

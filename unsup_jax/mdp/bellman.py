@@ -9,11 +9,12 @@ from functools import reduce
 import chex
 import jax.numpy as jnp
 from jax import Array
+from jax.scipy.linalg import lu_factor, lu_solve
 
 from unsup_jax.mdp.model import MDP
 from unsup_jax.parallel import linalg
 
-SHORT_LIST = 16  # successors; so few add up several times faster written out than reduced
+SHORT_LIST = 16  # of successors or actions: so few are quicker written out than reduced
 
 
 def backup(mdp: MDP, values: Array, gamma: Array) -> Array:
@@ -29,16 +30,25 @@ def backup(mdp: MDP, values: Array, gamma: Array) -> Array:
     return mdp.rewards + gamma * jnp.where(mdp.stops, 0, expected)
 
 
+def best(q: Array) -> Array:
+    """V(s) = max Q(s, ·)."""
+    short = q.shape[1] <= SHORT_LIST
+    return reduce(jnp.maximum, jnp.unstack(q, axis=1)) if short else q.max(axis=1)
+
+
 def follow(mdp: MDP, policy: Array) -> MDP:
     """The chain of a policy: an action for each state, or (states, actions) probabilities."""
     chex.assert_shape(policy, (mdp.num_states, mdp.num_actions)[: policy.ndim])
     if policy.ndim == 1:
+        states = jnp.arange(mdp.num_states)
 
-        def chosen(table: Array, mode: str = "clip") -> Array:
-            return table.at[jnp.arange(mdp.num_states), policy].get(mode=mode)[:, None]
+        def chosen(table: Array) -> Array:  # from a matrix, or XLA would copy the rows once more
+            rows = table.reshape(mdp.rewards.size, -1)
+            return rows.at[mdp.num_actions * states + policy].get(mode="clip")[:, None]
 
+        rewards = mdp.rewards.at[states, policy].get(mode="fill")[:, None]
         successors = None if mdp.successors is None else chosen(mdp.successors)
-        return MDP(chosen(mdp.probabilities), chosen(mdp.rewards, "fill"), mdp.terminal, successors)
+        return MDP(chosen(mdp.probabilities), rewards, mdp.terminal, successors)
 
     rewards = jnp.where(policy == 0, 0, policy * mdp.rewards).sum(axis=1, keepdims=True)
     weighted = policy[:, :, None] * mdp.probabilities
@@ -56,7 +66,12 @@ def solve_linear(chain: MDP, gamma: Array) -> Array:
         rows = jnp.arange(states)[:, None]
         moves = jnp.zeros((states, states), moves.dtype).at[rows, chain.successors[:, 0]].add(moves)
     system = jnp.eye(states) - gamma * jnp.where(chain.stops, 0, moves)
-    return linalg(jnp.linalg.solve, system, chain.rewards[:, 0])
+    return linalg(_solve_by_rows, system, chain.rewards[:, 0])
+
+
+def _solve_by_rows(system: Array, right: Array) -> Array:
+    """LAPACK stores a matrix by columns, so the transpose is factorised without a copy."""
+    return lu_solve(lu_factor(system.T), right, trans=1)
 
 
 def bracket(mdp: MDP, residual: Array, gamma: Array) -> tuple[Array, Array]:

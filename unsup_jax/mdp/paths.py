@@ -14,6 +14,7 @@ from unsup_jax.core import checks
 from unsup_jax.core.precision import unshared
 from unsup_jax.mdp import sampling
 from unsup_jax.mdp.model import MDP
+from unsup_jax.mdp.picking import pick
 from unsup_jax.mdp.problem import checked, checked_gamma, checked_policy, checked_start
 from unsup_jax.mdp.sampling import Path
 
@@ -86,7 +87,7 @@ def step(key: Array, mdp: MDP, state: Array, action: Array) -> tuple[Array, Arra
 
 def draw(key: Array, chances: Array) -> Array:
     """An index with the given probabilities; out of range if they are NaN."""
-    return sampling.pick(jnp.asarray(chances), 1 - jax.random.uniform(key))
+    return pick(jnp.asarray(chances), 1 - jax.random.uniform(key))
 
 
 def _checked_rewards(rewards: ArrayLike) -> Array:

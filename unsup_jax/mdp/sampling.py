@@ -3,12 +3,11 @@
 import chex
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from unsup_jax.core.record import Record
 from unsup_jax.mdp.model import MDP
-
-BLOCK = 32  # a longer list is searched by its blocks' sums, since a running sum is slow
+from unsup_jax.mdp.picking import pick, picker
 
 
 class Path(Record):
@@ -20,49 +19,29 @@ class Path(Record):
     active: Array  # whether the step belongs to the episode
 
 
-def pick(chances: Array, level: Array) -> Array:
-    """An index with the given `chances`, for a uniform `level`; out of range if they are NaN.
-
-    An index whose chance is 0 is never the answer, however the sums round.
-    """
-    chex.assert_rank([chances, level], [1, 0])
-    if len(chances) <= 2 * BLOCK:
-        index, _ = _locate(chances, level)
-    else:
-        blocks = jnp.pad(chances, (0, -len(chances) % BLOCK)).reshape(BLOCK, -1)
-        block, level = _locate(blocks.sum(axis=0), level)
-        index = block + blocks.shape[1] * _locate(blocks[:, block], level)[0]
-    return jnp.where(jnp.isnan(chances[0]), len(chances), index).astype(jnp.int32)
-
-
 def transition(mdp: MDP, state: Array, action: Array, level: Array) -> tuple[Array, Array, Array]:
     """The next state at a uniform `level`, the reward, and whether the episode has ended."""
-    chances = mdp.probabilities[state, action]
-    outcome = pick(chances, level)
-    reached = outcome if mdp.successors is None else mdp.successors[state, action, outcome]
-    ended, reward = mdp.terminal[state], mdp.rewards[state, action]
-    known = (state >= 0) & (state < mdp.num_states) & (action >= 0) & (action < mdp.num_actions)
-    drawn = chances.at[outcome].get(mode="fill") > 0
-    stays = ended | (reward == -jnp.inf)
-    return (
-        jnp.where(stays, state, reached),
-        jnp.where(known & (stays | drawn), reward, jnp.nan),
-        ended,
-    )
+    return _arrive(mdp, state, action, pick(mdp.probabilities[state, action], level))
 
 
 def path(key: Array, mdp: MDP, policy: Array, start: Array, steps: int) -> Path:
     """Follow `policy` from a state drawn with the chances `start`."""
     chex.assert_shape(start, (mdp.num_states,))
+    states, rows = jnp.arange(mdp.num_states), jnp.arange(mdp.rewards.size)
+    table, is_random = mdp.probabilities.reshape(len(rows), -1), policy.ndim == 2
+    pick_action = picker(policy, states, steps) if is_random else lambda state, _: policy[state]
+    pick_outcome = picker(table, rows if is_random else mdp.num_actions * states + policy, steps)
 
-    def advance(carry: tuple[Array, Array], levels: Array) -> tuple[tuple[Array, Array], Path]:
-        state, active = carry
-        action = policy[state] if policy.ndim == 1 else pick(policy[state], levels[0])
-        reached, reward, ended = transition(mdp, state, action, levels[1])
-        return (reached, active & ~ended), Path(state, action, jnp.where(active, reward, 0), active)
+    def advance(state: Array, levels: Array) -> tuple[Array, Array]:
+        action = pick_action(state, levels[0])
+        outcome = pick_outcome(mdp.num_actions * state + action if is_random else state, levels[1])
+        return _arrive(mdp, state, action, outcome)[0], jnp.stack([state, action, outcome])
 
     levels = jax.random.uniform(key, (1 + steps, 2), jnp.float32)
-    return jax.lax.scan(advance, (pick(start, levels[0, 0]), jnp.bool(True)), levels[1:])[1]
+    states, actions, outcomes = lax.scan(advance, pick(start, levels[0, 0]), levels[1:])[1].T
+    _, rewards, ended = jax.vmap(_arrive, (None, 0, 0, 0))(mdp, states, actions, outcomes)
+    active = jnp.append(True, ~ended[:-1])  # a terminal state is never left
+    return Path(states, actions, jnp.where(active, rewards, 0), active)
 
 
 def returns(rewards: Array, gamma: Array) -> Array:
@@ -77,9 +56,11 @@ def returns(rewards: Array, gamma: Array) -> Array:
     return jnp.moveaxis(totals, 0, -1)
 
 
-def _locate(chances: Array, level: Array) -> tuple[Array, Array]:
-    """The entry in which the share `level` of the total is reached, and how far into it."""
-    sums = jnp.where(chances > 0, jnp.cumsum(chances), -1)
-    target = level.clip(0, 1) * sums.max()
-    index = jnp.argmax((sums >= target) & (chances > 0))
-    return index, 1 - (sums[index] - target) / chances[index]
+def _arrive(mdp: MDP, state: Array, action: Array, outcome: Array) -> tuple[Array, Array, Array]:
+    reached = outcome if mdp.successors is None else mdp.successors[state, action, outcome]
+    ended, reward = mdp.terminal[state], mdp.rewards[state, action]
+    known = (state >= 0) & (state < mdp.num_states) & (action >= 0) & (action < mdp.num_actions)
+    drawn = mdp.probabilities.at[state, action, outcome].get(mode="fill") > 0
+    stays = ended | (reward == -jnp.inf)
+    reward = jnp.where(known & (stays | drawn), reward, jnp.nan)
+    return jnp.where(stays, state, reached), reward, ended
