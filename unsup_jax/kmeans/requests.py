@@ -14,31 +14,37 @@ from unsup_jax.kmeans.table import Table
 from unsup_jax.kmeans.tiles import rows_at_once, squared_distances, squared_lengths, take, tile_size
 
 
-@partial(jax.jit, static_argnames=("metric", "settled"))
-def block_labels(x: Array, weights: Any, centroids: Array, metric: Metric, settled: bool) -> Array:
+@partial(jax.jit, static_argnames=("metric", "eager"))
+def block_labels(x: Array, weights: None, centroids: Array, metric: Metric, eager: bool) -> Array:
+    """An `eager` call runs on each core, and gives −1 for the rows that the host must decide."""
     x, centroids = lax.stop_gradient((x, centroids.astype(float)))
     screen = Screen.of(centroids, centroids.mean(0))
 
     def in_tile(x: Array) -> Array:
-        x = as_metric(x, metric)
-        labels = screen.bounds(x, squared_lengths(x - screen.centre)).sure_labels
-        return screen.settle(labels, partial(take, x)) if settled else labels
+        labels = _screened(screen, x := as_metric(x, metric))
+        return labels if eager else screen.settle(labels, partial(take, x))
 
-    return parallel.map_chunks(
-        in_tile, tile_size(len(x), x.shape[1], len(centroids), not settled), x
-    )
+    return parallel.map_chunks(in_tile, tile_size(*x.shape, len(centroids), eager), x)
 
 
-@partial(jax.jit, static_argnames="metric")
+@partial(jax.jit, static_argnames=("metric", "eager"))
 def block_inertia(
-    x: Array, weights: Array, centroids: Array, metric: Metric
+    x: Array, weights: Array, centroids: Array, metric: Metric, eager: bool
 ) -> tuple[Array, Array]:
-    def in_tile(x: Array, labels: Array) -> Array:
-        return squared_lengths(as_metric(x, metric) - take(centroids, labels))
+    fixed = lax.stop_gradient(centroids.astype(float))
+    screen = Screen.of(fixed, fixed.mean(0))
 
-    labels = block_labels(x, None, centroids, metric, settled=True)
-    errors = parallel.map_chunks(in_tile, rows_at_once(x.shape[1]), x, labels)
+    def in_tile(x: Array) -> Array:
+        rows = lax.stop_gradient(x := as_metric(x, metric))
+        labels = screen.settle(_screened(screen, rows), partial(take, rows))
+        return squared_lengths(x - take(centroids, labels))
+
+    errors = parallel.map_chunks(in_tile, tile_size(*x.shape, len(centroids), eager), x)
     return (weights * errors).sum() / (1 + (metric == "cosine")), weights.sum()
+
+
+def _screened(screen: Screen, x: Array) -> Array:
+    return screen.bounds(x, squared_lengths(x - screen.centre)).sure_labels
 
 
 @partial(jax.jit, static_argnames="metric")

@@ -151,7 +151,7 @@ def _labels(x: Any, centroids: _Centroids) -> Any:
         return _on_sparse(requests.sparse_labels, x, None, centroids)
     if is_in_program(x):
         x, values = _about_one_origin(x, centroids)
-        return requests.block_labels(x, None, values, metric=centroids.metric, settled=True)
+        return requests.block_labels(x, None, values, metric=centroids.metric, eager=False)
 
     (values, _, metric), rows = centroids, _rows_for(x, centroids)
     origin = origin_of(values) * (metric == "euclidean")
@@ -161,7 +161,7 @@ def _labels(x: Any, centroids: _Centroids) -> Any:
     if rows.counts or rows.shape[0] * values.size > FEW_DIFFERENCES:
         moved = rows.shifted(origin, scale)
         labels = moved.map(
-            requests.block_labels, (values - origin) / scale, metric=metric, settled=False
+            requests.block_labels, (values - origin) / scale, metric=metric, eager=True
         )
     else:
         labels = np.full(rows.shape[0], -1, np.int32)
@@ -189,13 +189,13 @@ def _inertia_and_weight(x: Any, centroids: _Centroids, weights: Any) -> tuple[An
     if is_in_program(x):
         x, values = _about_one_origin(x, centroids)
         weights = np.ones(len(x)) if weights is None else as_weights(weights, len(x))
-        return requests.block_inertia(x, weights, values, metric=metric)
+        return requests.block_inertia(x, weights, values, metric=metric, eager=False)
     rows = _rows_for(
         x, centroids, None if weights is None else checks.as_numbers(weights, "weights")
     )
     with precision_of(centroids.values, rows.take([0])[0]):
         inertia, weight = rows.sum(
-            requests.block_inertia, centroids.values.astype(float), metric=metric
+            requests.block_inertia, centroids.values.astype(float), metric=metric, eager=True
         )
     return _checked(inertia, rows, metric), weight
 

@@ -1,6 +1,7 @@
 """Summing or mapping a pure function over blocks of rows, wherever the rows are."""
 
 import dataclasses
+import threading
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import cached_property, lru_cache
@@ -125,19 +126,20 @@ class Rows:
         """`function(block, weights, *args, **static)`, one result for each of its own rows."""
         compiled, args, scratch = _compile(function, False, **static), to_devices(args), Scratch()
 
-        def of_block(start: int) -> Any:
-            return jax.device_get(compiled(self._block(start, scratch), *args))
+        results: list[np.ndarray] = []
+        making = threading.Lock()
 
-        def store(start: int, parts: Any) -> None:
-            for result, part in zip(*map(jax.tree.leaves, (results, parts)), strict=True):
-                result[start : start + len(part)] = part[: len(result) - start]
+        def store(start: int) -> Any:
+            parts, structure = jax.tree.flatten(compiled(self._block(start, scratch), *args))
+            with making:
+                if not results:
+                    results.extend(np.empty((len(self.own), *a.shape[1:]), a.dtype) for a in parts)
+            for result, part in zip(results, parts, strict=True):
+                result[start : start + len(part)] = np.asarray(part)[: len(result) - start]
+            return structure
 
         with self.together():
-            first, count = of_block(0), len(self.own)
-            results = jax.tree.map(lambda a: np.empty((count, *a.shape[1:]), a.dtype), first)
-            store(0, first)
-            map_threads(lambda start: store(start, of_block(start)), self._starts[1:])
-        return results
+            return jax.tree.unflatten(map_threads(store, self._starts)[0], results)
 
     def take(self, indices: Any) -> tuple[np.ndarray, np.ndarray]:
         """The rows with these numbers, as the source holds them, and their weights.
