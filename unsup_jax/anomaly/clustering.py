@@ -1,14 +1,16 @@
-"""Cutting rows into clusters, from which Gaussians start. `z` is columns × rows."""
+"""Cutting rows × columns `z`, which may have gaps, into clusters, from which Gaussians start."""
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from unsup_jax.anomaly.gaussians import Clusters
+from unsup_jax.anomaly.gaussians import Clusters, Moments
 from unsup_jax.anomaly.matrices import Scalar, matmul
+from unsup_jax.kmeans.formulas import add_by_cluster, squared_norm
 
-LLOYD_STEPS = 4
+LLOYD_STEPS = 8
 FAR_SEEDS = 4
 SPARSE_PRIOR = 10  # rows
+BLOCK_ROWS = 32
 
 
 def seeds(z: Array, weights: Array, rows: Array, used: Scalar) -> Array:
@@ -17,18 +19,17 @@ def seeds(z: Array, weights: Array, rows: Array, used: Scalar) -> Array:
     There they keep outliers from stretching a cluster of ordinary rows.
     """
     z, numbers, far = jnp.nan_to_num(z), jnp.arange(len(rows)), jnp.minimum(used // 2, FAR_SEEDS)
-    centroids = z.T[rows]
-    squares = (centroids**2).sum(1, keepdims=True) - 2 * matmul(centroids, z) + (z**2).sum(0)
     stays = (numbers >= far) & (numbers < used) & (weights[rows] > 0)
-    errors = jnp.minimum(jnp.where(stays[:, None], squares, jnp.inf).min(0), (z**2).sum(0))
+    errors = jnp.where(stays, _squared_distances(z, z[rows], None), jnp.inf).min(1)
 
     def move(j: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         centroids, errors = state
-        row = z[:, (weights * errors).argmax()]
+        row = z[(weights * errors).argmax()]
         centroids = centroids.at[j].set(jnp.where(j < far, row, centroids[j]))
-        return centroids, jnp.minimum(errors, jnp.square(z - row[:, None]).sum(0))
+        return centroids, jnp.minimum(errors, squared_norm(z - row))
 
-    return lax.fori_loop(0, min(FAR_SEEDS, len(rows)), move, (centroids, errors))[0]
+    start = z[rows], jnp.minimum(errors, squared_norm(z))
+    return lax.fori_loop(0, min(FAR_SEEDS, len(rows)), move, start)[0]
 
 
 def lloyd(
@@ -36,24 +37,41 @@ def lloyd(
 ) -> tuple[Array, Array]:
     """Labels (rows,) and centroids after a few steps from the first `used` centroids.
 
-    A gap counts neither in a distance nor in a mean.
+    Unlike in `kmeans`, a row may have gaps. They count neither in a distance nor in a mean.
     """
-    numbers, present = jnp.arange(len(centroids))[:, None], (~jnp.isnan(z)).astype(z.dtype)
-    z = jnp.nan_to_num(z)
+    (k, d), present = centroids.shape, (~jnp.isnan(z)).astype(z.dtype) if gaps else None
+    z, ones = jnp.nan_to_num(z), jnp.ones_like(z[:, :1])
+    terms = weights[:, None] * jnp.hstack([z, ones] if present is None else [z, present, ones])
 
     def step(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        centroids = state[1]
-        norms = matmul(centroids**2, present) if gaps else (centroids**2).sum(1, keepdims=True)
-        costs = jnp.where(numbers < used, norms - 2 * matmul(centroids, z), jnp.inf)
-        labels = jnp.where(costs == costs.min(0), numbers, len(numbers)).min(0)  # a fast argmin
-        shares = (labels == numbers) * weights
-        counts = jnp.maximum(shares.sum(1, keepdims=True), 1e-6)
+        distances = _squared_distances(z, state[1], present)
+        labels = _nearest(jnp.where(jnp.arange(k) < used, distances, jnp.inf))
+        totals = add_by_cluster(terms, labels, k)
+        sums, known, counts = totals[:, :d], totals[:, d:-1], jnp.maximum(totals[:, -1:], 1e-6)
         if gaps:  # a mean of a cluster's few values leans towards the column's median, 0
-            known = matmul(shares, present.T)
             counts = jnp.maximum(known + SPARSE_PRIOR * (1 - known / counts) ** 4, 1e-6)
-        return labels, matmul(shares, z.T) / counts
+        return labels, sums / counts
 
-    return lax.fori_loop(0, LLOYD_STEPS, step, (jnp.zeros(len(weights), int), centroids))
+    return lax.fori_loop(0, LLOYD_STEPS, step, (jnp.zeros(len(z), jnp.int32), centroids))
+
+
+def moments(z: Array, labels: Array, weights: Array, centres: Array) -> Moments:
+    """`gaussians.moments` where each row belongs to one cluster, in a k-th of the arithmetic.
+
+    Sorted by cluster, the rows fill blocks of one size, and each block takes one small product.
+    """
+    (n, d), k = z.shape, len(centres)
+    order = jnp.sort(labels * n + jnp.arange(n)) % n
+    sizes = jnp.bincount(labels, length=k)
+    blocks, numbers = -(-sizes // BLOCK_ROWS), jnp.arange(n // BLOCK_ROWS + k)
+    owners = (numbers[:, None] >= blocks.cumsum()[:-1]).sum(1)
+    within = numbers - (blocks.cumsum() - blocks)[owners]
+    places = within[:, None] * BLOCK_ROWS + jnp.arange(BLOCK_ROWS)
+    rows = order.take((sizes.cumsum() - sizes)[owners, None] + places, mode="clip")
+    shares = (weights[rows] * (places < sizes[owners, None]))[..., None]
+    errors = jnp.concatenate([z[rows] - centres[owners, None], jnp.ones_like(shares)], axis=2)
+    table = add_by_cluster(matmul((shares * errors).mT, errors), owners, k)
+    return Moments(table[:, d, d], table[:, d, :d], table[:, :d, :d])
 
 
 def shares_of(labels: Array, weights: Array, k: int) -> Array:
@@ -81,3 +99,17 @@ def ward(clusters: Clusters, scale: Array, most: Scalar, slots: int) -> Clusters
     owners, counts, _ = lax.while_loop(lambda state: (state[1] > 0).sum() > most, merge, start)
     places = jnp.cumsum(counts > 0) - 1
     return clusters.merged(places[owners] == jnp.arange(slots)[:, None])
+
+
+def _squared_distances(z: Array, centroids: Array, present: Array | None) -> Array:
+    """(rows, k), over the columns that are `present`. A gap in `z` holds 0."""
+    norms = squared_norm(centroids) if present is None else matmul(present, centroids.T**2)
+    return squared_norm(z)[:, None] - 2 * matmul(z, centroids.T) + norms
+
+
+def _nearest(distances: Array) -> Array:
+    """A fast argmin. Floats order as their bits do, so the number can ride in the lowest bits."""
+    k = distances.shape[1]
+    low_bits = (1 << (k - 1).bit_length()) - 1
+    bits = abs(distances).astype(jnp.float32).view(jnp.int32)
+    return (bits & ~low_bits | jnp.arange(k, dtype=jnp.int32)).min(1) & low_bits

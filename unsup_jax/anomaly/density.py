@@ -61,9 +61,12 @@ class Density(Record, saved_as="anomaly.density.Density"):
 
         if self.support is None:
             return self.map_members(of_member, z).T
+        return self.mean_of_unseen(self._of_members(z, gaps)[:, 1], seen)
+
+    def mean_of_unseen(self, scores: Array, seen: Array) -> Array:
+        """(rows, 1): an ensemble's score by those of its (members, rows) that did not see a row."""
         asked = (seen == 0) | seen.all(1, keepdims=True)
-        scores = jnp.average(self._of_members(z, gaps)[:, 1], 0, weights=asked.T)
-        return scores[:, None] * self.stretch
+        return jnp.average(scores, 0, weights=asked.T)[:, None] * self.stretch
 
     def offsets(self, z: Array) -> Array:
         """Each row's own of the `gap_offsets`."""
@@ -80,6 +83,11 @@ class Density(Record, saved_as="anomaly.density.Density"):
     def log_volume(self) -> Array:
         """½ log det Σ of a typical component: the wider the density, the lower all its scores."""
         return (self.gaussians.weights * self.gaussians.log_dets).sum(-1).mean(-1) / 2
+
+    @property
+    def log_peak(self) -> Array:
+        """The log-density at the mean of such a component."""
+        return -self.log_volume - self.gaussians.means.shape[-1] * gs.LOG_2PI / 2
 
     def combine(
         self, log_densities: Array, gaussians: Gaussians, log_weights: Array | None = None
@@ -113,19 +121,12 @@ class Density(Record, saved_as="anomaly.density.Density"):
 
         if gaps or self.polynomials is None or self.log_weights is None:
             return self.map_members(by_whitening, z)
+        own = self.polynomials, self.log_weights - self.gaussians.log_dets / 2 + self.log_peak
         if self.columns is None:  # one product serves all members
-            distances = polynomials.distances(self.polynomials, z.astype(self.polynomials.dtype).T)
+            scores = polynomials.mix(*own, z.astype(self.polynomials.dtype).T)
         else:
-            distances = self.map_members(
-                lambda _, __, z, own: polynomials.distances(own, z), z, self.polynomials
-            )
-        constant = self.gaussians.means.shape[-1] * gs.LOG_2PI / 2 + self.log_volume
-        peaks = self.log_weights - self.gaussians.log_dets / 2 - constant
-        joint = peaks[..., None] - distances / 2
-        highest = joint.max(1, keepdims=True)
-        return jnp.tile(
-            highest + jnp.log(jnp.exp(joint - highest).sum(1, keepdims=True)), (1, 2, 1)
-        )
+            scores = self.map_members(lambda _, __, z, *own: polynomials.mix(*own, z), z, *own)
+        return jnp.stack([scores, scores], axis=1)
 
 
 def _leave_out(gaussians: Gaussians, z: Array, seen: Array, shrinkage: Array, gaps: int) -> Array:

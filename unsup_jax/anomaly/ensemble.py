@@ -9,11 +9,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from unsup_jax import parallel
 from unsup_jax.anomaly import clustering, missing, polynomials
 from unsup_jax.anomaly import gaussians as gs
 from unsup_jax.anomaly.gaussians import Clusters, Gaussians
 from unsup_jax.anomaly.matrices import Scalar, diagonals, matmul
 from unsup_jax.anomaly.options import Options
+from unsup_jax.anomaly.schedule import polynomial_rows
 from unsup_jax.anomaly.transforms import Spreads
 from unsup_jax.core.keys import fork, random_bits
 from unsup_jax.core.record import Record, static
@@ -23,13 +25,16 @@ Start = tuple[Array, Array | None]
 """Each member's centroids, and its columns."""
 
 FOLDS = 3
+MOST_ROWS = 6144  # to learn from
+LARGE_TABLE = 2**22  # rows × columns², beyond which one member for each fold does as well as two
 MEMBER_COLUMNS = 64
 COMPONENTS = 32
-CLUSTER_ROWS = 8  # on average, at least
+CLUSTER_ROWS = 4  # on average, at least
 LEAST_ROWS = 3  # a cluster of fewer vouches for nothing
-SHRINKAGE = 0.03
-FLOOR = 0.01  # added to each variance, in the member's scale
-DISTRUST = 0.6  # the share of a cluster's extra distance that becomes its penalty
+SHRINKAGE = 0.01
+FLOOR = 0.005  # added to each variance, in the member's scale
+CONTRAST = 0.3  # the power of its relative variance by which a cluster is widened or narrowed
+DISTRUST = 1.0  # the share of a cluster's extra distance that becomes its penalty
 GIBBS_SWEEPS = 4
 
 
@@ -39,6 +44,7 @@ class Member(Record):
     log_weights: Array
     polynomials: Array
     columns: Array | None
+    held_out: Array | None = None  # the scores of every third row, less `Density.log_peak`
 
 
 class Ensemble(Record):
@@ -59,14 +65,22 @@ class Ensemble(Record):
         seeds, columns = jax.tree.map(lambda leaf: leaf[number], start or (None, None))
         if start is None:
             columns = self._columns(key, number, z.shape[1])
-        key, z, weights = fork(key, number), _own(z, columns).T, weights * self.sees(number, len(z))
+        fold, z = self._fold(number), _own(z, columns)
+        others = jnp.arange(FOLDS - 1)
+        rows = jnp.arange(0, min(len(z), MOST_ROWS), FOLDS)[:, None] + others + (others >= fold)
+        key, own, weights = fork(key, number), z[rows.ravel()], weights[rows.ravel()]
         used = self._most(weights.sum())
         if start is None:
-            first = (random_bits(key, ()) % jnp.uint32(n)).astype(int)
-            rows, scale = (first + jnp.arange(self.k)) % n, self._scale(number, columns)
-            seeds = clustering.seeds(z / scale[:, None], weights, rows, used) * scale
-        clusters = self._cluster(key, z, weights, seeds, used, number, columns)
-        return self._member(clusters, number, columns)
+            count, scale = (rows < n).sum(), self._scale(number, columns)
+            first = (random_bits(key, ()) >> 8).astype(int)
+            chosen = (first + jnp.arange(self.k)) % count
+            seeds = clustering.seeds(own / scale, weights, chosen, used) * scale
+        clusters = self._cluster(key, own, weights, seeds, used, number, columns)
+        member = self._member(clusters, number, columns)
+        if self.gaps:
+            return member
+        held = z.reshape(-1, FOLDS, z.shape[1])[:, fold]
+        return member.replace(held_out=_scores(member, held, -(-n // FOLDS)))
 
     def update_member(
         self,
@@ -78,9 +92,9 @@ class Ensemble(Record):
         columns: Array | None,
     ) -> Member:
         """Cluster new rows on their own, and merge those clusters with the old ones."""
-        z, scale = _own(z, columns).T, self._scale(number, columns)
+        z, scale = _own(z, columns), self._scale(number, columns)
         rows = jnp.arange(self.k) % len(weights)
-        seeds = clustering.seeds(z / scale[:, None], weights, rows, self.k) * scale
+        seeds = clustering.seeds(z / scale, weights, rows, self.k) * scale
         new = self._cluster(key, z, weights, seeds, self.k, number, columns)
         both = jax.tree.map(lambda *each: jnp.concatenate(each), old, new)
         most = jnp.maximum(self._most(both.counts.sum()), (old.counts > 0).sum())
@@ -88,7 +102,10 @@ class Ensemble(Record):
 
     def sees(self, number: Array, rows: int, first: Scalar = 0) -> Array:
         """Whether a member learns from each row, or holds it out."""
-        return (first + jnp.arange(rows)) % FOLDS != number // self.team % FOLDS
+        return (first + jnp.arange(rows)) % FOLDS != self._fold(number)
+
+    def _fold(self, number: Array) -> Array:
+        return number // self.team % FOLDS
 
     def _most(self, rows: Array) -> Array:
         return jnp.minimum(rows // self.least_rows + 1, self.k)
@@ -116,23 +133,23 @@ class Ensemble(Record):
     ) -> Clusters:
         """k-means. Gaps are then marginalised by stochastic EM, within each row's cluster."""
         scale = self._scale(number, columns)
-        labels, centres = clustering.lloyd(
-            z / scale[:, None], weights, seeds / scale, used, self.gaps
-        )
+        labels, centres = clustering.lloyd(z / scale, weights, seeds / scale, used, self.gaps)
         centres *= scale
+
+        def clusters_of(z: Array) -> Clusters:
+            return Clusters.of(clustering.moments(z, labels, weights, centres), centres)
+
         if not self.gaps:
-            return Clusters.of(polynomials.moments(z, labels, weights, centres), centres)
-        shares = clustering.shares_of(labels, weights, self.k)
-        clusters = Clusters.of(missing.first_moments(z, shares, centres, self.gaps), centres)
+            return clusters_of(z)
 
         def sweep(turn: Array, state: tuple[Clusters, Array]) -> tuple[Clusters, Array]:
             gaussians = gs.estimate(state[0], 1e-3, _own(self.spreads.steps, columns))
-            filled = missing.redraw(fork(key, turn), gaussians, labels, state[1], jnp.isnan(z))
-            return Clusters.of(
-                polynomials.moments(filled, labels, weights, centres), centres
-            ), filled
+            filled = missing.redraw(fork(key, turn), gaussians, labels, state[1], jnp.isnan(z).T)
+            return clusters_of(filled.T), filled
 
-        filled = jnp.where(jnp.isnan(z), centres[labels].T, z)
+        shares = clustering.shares_of(labels, weights, self.k)
+        clusters = Clusters.of(missing.first_moments(z.T, shares, centres, self.gaps), centres)
+        filled = jnp.where(jnp.isnan(z), centres[labels], z).T
         return lax.fori_loop(0, GIBBS_SWEEPS, sweep, (clusters, filled))[0]
 
     def _member(self, clusters: Clusters, number: Array, columns: Array | None) -> Member:
@@ -143,6 +160,7 @@ class Ensemble(Record):
         floor += 1e-5 * clusters.means**2  # which `polynomials` needs
         covariances = gs.shrunk(clusters, self.shrinkage, spreads.steps, floor)
         gaussians = Gaussians.from_covariances(clusters.counts, clusters.means, covariances)
+        gaussians = _contrasted(gaussians)
         widths = jnp.sqrt(diagonals(covariances)) / spreads.narrow
         costs = penalties(gaussians, covariances, widths.max(1), self.support)
         # With this weight, a row's distance from a cluster counts, and not the cluster's volume.
@@ -157,6 +175,11 @@ def settings(options: Options, spreads: Spreads, gaps: int) -> Ensemble:
     shrinkage = SHRINKAGE if options.shrinkage is None else options.shrinkage
     least_rows = 1 if options.components else CLUSTER_ROWS
     return Ensemble(team, k, least_rows, gaps, spreads, shrinkage, options.support)
+
+
+def member_count(options: Options, n: int, d: int) -> int:
+    """For each team."""
+    return options.members or FOLDS * (2 if min(n, MOST_ROWS) * d**2 <= LARGE_TABLE else 1)
 
 
 def penalties(gaussians: Gaussians, covariances: Array, widths: Array, support: Scalar) -> Array:
@@ -175,6 +198,26 @@ def penalties(gaussians: Gaussians, covariances: Array, widths: Array, support: 
     costs = jnp.clip(DISTRUST * (apart - gs.weighted_median(apart, gaussians.counts)), 0, limit)
     return jnp.where(
         gaussians.counts < jnp.minimum(LEAST_ROWS, gaussians.counts.max()), jnp.inf, costs
+    )
+
+
+def _contrasted(gaussians: Gaussians) -> Gaussians:
+    """Shrinkage makes clusters too alike in size: narrow the tight ones, and widen the loose."""
+    d = gaussians.means.shape[1]
+    relative = gaussians.log_dets - gs.weighted_median(gaussians.log_dets, gaussians.counts)
+    growth = jnp.clip(CONTRAST * relative / d, -0.5, 0.5)
+    whitening = gaussians.whitening * jnp.exp(-growth / 2)[:, None, None]
+    return gaussians.replace(whitening=whitening, log_dets=gaussians.log_dets + d * growth)
+
+
+def _scores(member: Member, z: Array, count: Array) -> Array:
+    log_peaks = member.log_weights - member.gaussians.log_dets / 2
+
+    def of_tile(z: Array) -> Array:
+        return polynomials.mix(member.polynomials, log_peaks, z.T)
+
+    return parallel.map_chunks(
+        of_tile, polynomial_rows(member.gaussians.means.size), z, count=count
     )
 
 

@@ -37,7 +37,7 @@ def fit(
     components: int | Iterable[int] | None = None,
     shrinkage: ArrayLike | None = None,
     support: ArrayLike = 0.1,
-    members: int = 6,
+    members: int | None = None,
     trim: ArrayLike = 0.25,
     restarts: int | None = None,
     max_steps: int = 100,
@@ -63,7 +63,7 @@ def fit(
         shrinkage: the share by which variances are raised, which weakens correlations. The
             default grows with columns / rows. `full` uses it only on a singular covariance.
         support: in the ensemble, the least share of the rows that counts as a normal cluster.
-        members: of the ensemble, for each 64 columns.
+        members: of the ensemble, for each 64 columns (6, or 3 on a large, wide table).
         trim: the share of the rows that `robust` may ignore.
         restarts: of `robust` (8) and `mixture` (4).
         max_steps: of `robust` and `mixture`.

@@ -28,7 +28,6 @@ from unsup_jax.parallel import Progress
 
 Tree = TypeVar("Tree")
 
-ENSEMBLE_ROWS = 6144
 MIXTURE_SIZES = tuple(range(1, 11))
 MIXTURE_RESTARTS, MIXTURE_SEARCH_ROWS = 4, 4096
 ROBUST_RESTARTS, ROBUST_SEARCH_ROWS, ROBUST_SEARCH_STEPS = 8, 1024, 6
@@ -43,6 +42,7 @@ class Fit(Record):
     shrinkage: Values = 0.0  # that was applied, where the threshold has to allow for it
     history: Values | None = None
     converged: Values = np.True_
+    held_out: Values | None = None  # (held rows,): their scores, if the fit has found them
 
     @classmethod
     def of_one(
@@ -69,9 +69,9 @@ def as_model(
     fit: Fit, data: Data, options: Options, excess: Array | None = None
 ) -> tuple[Model, Array | None]:
     data, xp = _here(data), jnp if parallel.is_traced() else np
-    shrinkage = xp.full((len(data.held), 1), _here(fit.shrinkage))
-    rows = data.held, fit.seen, shrinkage
-    scores = map_tiles(Density.held_out_scores, fit.density, *rows, gaps=data.gaps)[:, 0]
+    if (scores := fit.held_out) is None:
+        rows = data.held, fit.seen, xp.full((len(data.held), 1), _here(fit.shrinkage))
+        scores = map_tiles(Density.held_out_scores, fit.density, *rows, gaps=data.gaps)[:, 0]
     with jax.enable_x64(jax.enable_x64.value or xp is np):
         light = fit.replace(density=fit.density.replace(polynomials=None), history=None)
         held = data.replace(source=None)
@@ -193,8 +193,9 @@ def _ensemble(
     key: Array, data: Data, options: Options, start: Model | None, progress: Progress | None
 ) -> Fit:
     settings = ensemble.settings(options, data.spreads, data.gaps)
-    n, count, seeds = min(len(data.held), ENSEMBLE_ROWS), options.members * settings.team, None
-    if options.components and settings.k > (size := -(-2 * n // 3)):
+    (n, d), seeds = data.held.shape, None
+    count = ensemble.member_count(options, n, d) * settings.team
+    if options.components and settings.k > (size := -(-2 * min(n, ensemble.MOST_ROWS) // 3)):
         raise ValueError(
             f"components is {settings.k}, but a member of the ensemble has only {size} rows"
         )
@@ -204,17 +205,18 @@ def _ensemble(
 
     # Padded to one of few sizes, so that few programs compile.
     xp, padding = data.held.__array_namespace__(), (0, (48 << ((n - 1) // 48).bit_length()) - n)
-    z, weights = xp.pad(data.held[:n], (padding, (0, 0))), xp.pad(data.copies[:n] > 0, padding)
+    z, weights = xp.pad(data.held, (padding, (0, 0))), xp.pad(data.copies > 0, padding)
     shared = key, z, weights.astype(z.dtype), n, seeds
     members = schedule.map_members(
         ensemble.Ensemble.fit_member, count, settings, *shared, progress=progress
     )
-    seen = parallel.on_host(_seen, settings, np.arange(count), rows=len(data.held))
     density = Density(
         data.transform, members.gaussians, members.columns, xp.asarray(options.support)
     )
-    density = density.replace(log_weights=members.log_weights, polynomials=members.polynomials)
-    return Fit(density, members.clusters, seen)
+    density = density.replace(log_weights=members.log_weights)
+    seen, held_out = parallel.on_host(_held_out, settings, density, members.held_out, rows=n)
+    density = density.replace(polynomials=members.polynomials)
+    return Fit(density, members.clusters, seen, held_out=held_out)
 
 
 _METHODS = {
@@ -231,8 +233,15 @@ def _here(tree: Tree) -> Tree:
     return tree if parallel.is_traced() else jax.device_get(tree)
 
 
-def _seen(settings: ensemble.Ensemble, numbers: Array, rows: int) -> Array:
-    return settings.sees(numbers[:, None], rows).T & (jnp.arange(rows) < ENSEMBLE_ROWS)[:, None]
+def _held_out(
+    settings: ensemble.Ensemble, density: Density, thirds: Array | None, rows: int
+) -> tuple[Array, Array | None]:
+    """Which members saw each row, and its score from the `Member.held_out` of the others."""
+    seen = settings.sees(jnp.arange(len(density.gaussians.counts))[:, None], rows).T
+    if thirds is None:
+        return seen, None
+    scores = jnp.repeat(thirds, ensemble.FOLDS, axis=1)[:, :rows] + density.log_peak
+    return seen, density.mean_of_unseen(scores, seen)[:, 0]
 
 
 def _calibrated(

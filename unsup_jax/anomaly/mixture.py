@@ -115,10 +115,10 @@ def expect(z: Array, weights: Array, gaussians: Gaussians, gaps: int) -> tuple[M
 @jax.jit
 def first_clusters(data: Data, seeds: Array, k: Scalar) -> Clusters:
     """k-means from the first k seeds."""
-    z, weights = data.source.T, jnp.ones_like(data.source[:, 0])
+    z, weights = data.source, jnp.ones_like(data.source[:, 0])
     labels, centres = clustering.lloyd(z, weights, seeds, k, data.gaps)
     shares = clustering.shares_of(labels, weights, len(seeds))
-    return Clusters.of(missing.first_moments(z, shares, centres, data.gaps), centres)
+    return Clusters.of(missing.first_moments(z.T, shares, centres, data.gaps), centres)
 
 
 def bic(mean_loss: Array, k: Array, n: int, d: int) -> Array:

@@ -27,7 +27,7 @@ class Options(Record, saved_as="anomaly.options.Options"):
     method: str = static()
     transform: str | None = static(default=None)
     components: tuple[int, ...] = static(default=())  # ascending
-    members: int = static(default=6)
+    members: int | None = static(default=None)
     restarts: int | None = static(default=None)
     max_steps: int = static(default=100)
     false_alarm_rate: Scalar = 0.01

@@ -1,4 +1,4 @@
-"""Distances and moments of many Gaussians, multiplied out into one matrix product.
+"""Distances from many Gaussians, multiplied out into one matrix product.
 
 It takes half the arithmetic. In float32 it suits Gaussians whose means are within some hundred of
 their own standard deviations of the origin, as those of the ensemble are.
@@ -7,10 +7,8 @@ their own standard deviations of the origin, as those of the ensemble are.
 import jax.numpy as jnp
 from jax import Array
 
-from unsup_jax import parallel
-from unsup_jax.anomaly.gaussians import Gaussians, Moments
+from unsup_jax.anomaly.gaussians import Gaussians
 from unsup_jax.anomaly.matrices import matmul
-from unsup_jax.anomaly.schedule import polynomial_rows
 
 
 def of(gaussians: Gaussians) -> Array:
@@ -29,19 +27,11 @@ def distances(coefficients: Array, z: Array) -> Array:
     return flat.reshape(*coefficients.shape[:-1], -1)
 
 
-def moments(z: Array, labels: Array, weights: Array, centres: Array) -> Moments:
-    """`gaussians.moments` where each row belongs to one cluster."""
-    (k, d), (first, second) = centres.shape, _pairs(len(z) + 1)
-
-    def of_chunk(weights: Array, rows: Array, labels: Array) -> Array:
-        errors = jnp.concatenate([(rows - centres[labels]).T, jnp.ones_like(weights)[None]])
-        shares = (labels[:, None] == jnp.arange(k)) * weights[:, None]
-        return matmul(errors[first] * errors[second], shares)
-
-    sums = parallel.sum_chunks(of_chunk, polynomial_rows(k * d), weights, z.T, labels).T
-    low, high = jnp.minimum(*jnp.indices((d + 1, d + 1))), jnp.maximum(*jnp.indices((d + 1, d + 1)))
-    table = sums[:, low * (2 * d + 1 - low) // 2 + high]
-    return Moments(table[:, d, d], table[:, d, :d], table[:, :d, :d])
+def mix(coefficients: Array, log_peaks: Array, z: Array) -> Array:
+    """log Σ peak × exp(−distance / 2) over the k Gaussians: (..., rows)."""
+    joint = log_peaks[..., None] - distances(coefficients, z) / 2
+    highest = joint.max(-2)
+    return highest + jnp.log(jnp.exp(joint - highest[..., None, :]).sum(-2))
 
 
 def _pairs(size: int) -> tuple[Array, Array]:

@@ -124,8 +124,8 @@ class Spreads(Record, saved_as="anomaly.transforms.Spreads"):
     So a rare flag is as wide as a common one, and a few wild values widen nothing.
     """
 
-    narrow: Array  # (d,): the standard deviation that the nearer half of those values suggests
-    wide: Array  # (d,): the one that their tail suggests
+    narrow: Array  # (d,): between what the nearer half of those values and their tail suggest
+    wide: Array  # (d,): between what their tail suggests and the standard deviation
     steps: Array  # (d,): the way from the median to the next value; about 0 if continuous
 
 
@@ -162,8 +162,11 @@ def measure_spreads(z: Array, gaps: bool) -> Spreads:
     quantiles = jnp.take_along_axis(ordered, places, 1).T
     # A column may differ from its median only in the later rows, or nowhere.
     least, median, most, extreme = jnp.where(quantiles > 0, quantiles, largest)
-    narrow, wide = median / _z(0.75), jnp.minimum(extreme, 10 * most) / _z(0.995)
-    narrow = jnp.minimum(narrow, wide)  # as for two modes, which must not look like one
+    tail = jnp.minimum(extreme, 10 * most) / _z(0.995)
+    middle = jnp.minimum(median / _z(0.75), tail)  # as for two modes, which must not look like one
+    squares = jnp.square(jnp.minimum(ordered, 2 * extreme[:, None])).sum(1)
+    deviation = jnp.sqrt(squares / jnp.maximum((~jnp.isnan(few)).sum(0), 1))
+    narrow, wide = jnp.sqrt(middle * tail), jnp.sqrt(jnp.where(squares > 0, deviation, tail) * tail)
     # Where most rows hold one value, the step is the way to the bulk of the others.
     is_tied = 2 * differing[:, 0] < (~jnp.isnan(few)).sum(0)
     steps = jnp.where(is_tied, median, least)
