@@ -17,6 +17,12 @@ KEY = jax.random.key(0)
 X, TRUTH = reference.blobs([[0, 0], [12, 0], [0, 12]])
 
 
+@pytest.fixture
+def unoptimised():
+    """For a test of logic, not rounding, that has a program of its own: it compiles sooner."""
+    jax.config.update("jax_disable_most_optimizations", True)
+
+
 def from_starts(x, starts, **options):
     return uj.kmeans.fit(KEY, x, len(starts), init=starts, refine=False, **options)
 
@@ -51,17 +57,24 @@ def test_a_fit_is_a_fixed_point_at_any_scale(seed, exponent, offset):
     assert np.abs(moved).max() < 1e-4 * 10.0**exponent
 
 
-def test_the_default_beats_many_restarts_of_scikit_learn():
+def test_the_default_beats_many_restarts_of_scikit_learn(unoptimised):
     x, _ = reference.blobs(np.random.default_rng(0).uniform(0, 60, (40, 2)), rows_each=20)
     assert uj.kmeans.fit(KEY, x, 40).inertia < KMeans(40, n_init=20, random_state=0).fit(x).inertia_
 
 
 def test_high_effort_finds_the_proven_optimum_of_iris():
-    model = uj.kmeans.fit(KEY, load_iris().data, 10, effort=30)
-    assert model.inertia == pytest.approx(25.834, rel=1e-3)
+    twice = np.tile(load_iris().data, (2, 1))  # to share the program of X
+    assert uj.kmeans.fit(KEY, twice, 10, effort=30).inertia / 2 == pytest.approx(25.834, rel=1e-3)
 
 
-def test_the_textbook_procedure_keeps_the_best_of_every_restart():
+def test_small_tables_share_a_program(compilations):
+    uj.kmeans.fit(KEY, X, 3)
+    with compilations() as seen:
+        model = uj.kmeans.fit(KEY, np.c_[X, X][:-7], 4)
+    assert (model.centroids.shape, model.labels.shape, seen) == ((4, 4), (293,), [])
+
+
+def test_the_textbook_procedure_keeps_the_best_of_every_restart(unoptimised):
     seen = []
     options = {"init": "random", "refine": False, "restarts": 100}
     model = uj.kmeans.fit(KEY, X, 3, **options, progress=lambda *done: seen.append(done))
@@ -72,14 +85,14 @@ def test_the_textbook_procedure_keeps_the_best_of_every_restart():
     assert seen[-1][0] == seen[-1][1]
 
 
-def test_the_accelerator_layout_gives_the_same_fit():
+def test_the_accelerator_layout_gives_the_same_fit(unoptimised):
     with uj.parallel.schedule("accelerator"):
         model = uj.kmeans.fit(KEY, X[:-1], 3, restarts=5)
     np.testing.assert_array_equal(model.labels, TRUTH[:-1])
     np.testing.assert_allclose(model.restart_distortions, model.distortion, rtol=1e-5)
 
 
-def test_a_large_fit_searches_a_sample_but_keeps_a_tiny_distant_cluster():
+def test_a_large_fit_searches_a_sample_but_keeps_a_tiny_distant_cluster(unoptimised):
     x, truth = reference.blobs([[0, 0], [20, 0]], rows_each=100_000)
     x[-2:], truth[-2:] = [[0, 3000], [0, 3001]], 2
     model = uj.kmeans.fit(KEY, x, 3)
@@ -128,7 +141,7 @@ def test_equal_starts_end_with_every_cluster_in_use():
     )
 
 
-def test_an_empty_cluster_can_be_dropped():
+def test_an_empty_cluster_can_be_dropped(unoptimised):
     starts = np.array([[0, 0], [500, 500], [12, 0]])
     model = from_starts(X, starts, empty="drop")
     np.testing.assert_allclose(model.centroids, reference.lloyd(X, starts[[0, 2]], 30), atol=1e-5)

@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 import unsup_jax as uj
-from unsup_jax.parallel import batching
 from unsup_jax.sweeps import groups
 
 KEY = jax.random.key(0)
@@ -26,7 +25,7 @@ def scaled(data):
 @pytest.fixture(params=[True, False], ids=["compiled", "eager"])
 def sweep(request, tmp_path, monkeypatch):
     """Sweeps with a checkpoint, and also says how many runs it computed."""
-    monkeypatch.setattr(batching, "CACHE_BYTES", 0)
+    monkeypatch.setattr(uj.parallel.runs, "CACHE_BYTES", 0)
     kind, computed = groups.CompiledGroup if request.param else groups.EagerGroup, []
     execute = kind.execute
     monkeypatch.setattr(kind, "execute", lambda g, runs: computed.extend(runs) or execute(g, runs))

@@ -23,7 +23,7 @@ def test_intervals_cover_the_truth_as_often_as_stated(statistic, samples, seeds)
 def test_skewed_scores_are_covered_more_often_than_by_students_interval(seeds):
     values = np.random.default_rng(0).exponential(size=(10_000, seeds))
     student = scipy.stats.ttest_1samp(values, 1, axis=1).confidence_interval()
-    assert coverage(bootstrap_interval(values), 1) > max(coverage(student, 1), 0.88)
+    assert coverage(bootstrap_interval(values), 1) > max(coverage(student, 1), 0.89)
 
 
 def test_symmetric_scores_get_students_interval():

@@ -9,7 +9,6 @@ import scipy.stats
 import unsup_jax as uj
 from unsup_jax import parallel
 from unsup_jax.core.record import Record, static
-from unsup_jax.parallel import batching
 from unsup_jax.sweeps.groups import Job
 from unsup_jax.sweeps.planning import plan
 from unsup_jax.sweeps.space import lay_out
@@ -35,9 +34,9 @@ def run_programs(seen):
 
 @pytest.fixture(params=["vmap", "loop", "narrow batches", "plain"])
 def mode(request, monkeypatch):
-    cache_bytes = {"loop": 0, "narrow batches": 100}.get(request.param, batching.CACHE_BYTES)
-    monkeypatch.setattr(batching, "CACHE_BYTES", cache_bytes)
-    monkeypatch.setattr(batching, "NARROWEST_BATCH", 2)
+    cache_bytes = {"loop": 0, "narrow batches": 100}.get(request.param, parallel.runs.CACHE_BYTES)
+    monkeypatch.setattr(parallel.runs, "CACHE_BYTES", cache_bytes)
+    monkeypatch.setattr(parallel.runs, "NARROWEST_BATCH", 2)
     return {"compiled": request.param != "plain"}
 
 
@@ -213,12 +212,14 @@ def test_the_width_suits_the_work_and_the_device(monkeypatch):
     def large(key):
         return jax.random.normal(key, (2**18,)).sum()
 
-    monkeypatch.setattr(batching, "core_count", lambda: parallel.by_schedule(cpu=2, accelerator=1))
+    monkeypatch.setattr(
+        parallel.runs, "core_count", lambda: parallel.by_schedule(cpu=2, accelerator=1)
+    )
     data = np.ones(2**22)
     assert width(noisy) == 512 and width(large) == 1
     assert width(jax.custom_batching.sequential_vmap(large)) == 1
     assert width(lambda key: large(key) + jnp.cumsum(jnp.sort(jnp.sin(data)))[-1]) == 64
-    monkeypatch.setattr(batching, "device_memory", lambda: 2**32)
+    monkeypatch.setattr(parallel.runs, "device_memory", lambda: 2**32)
     with parallel.schedule("accelerator"):
         assert width(large) == 256 and width(noisy) == 1024
 

@@ -15,6 +15,7 @@ from unsup_jax.core.record import Record
 from unsup_jax.core.restarts import Count, Team, best_of, stacked, stacked_logs, used_part
 from unsup_jax.core.trials import Job, Log, Trial
 
+ENDLESS = 2**30  # steps, for a run that only `until` ends
 SEGMENTS = 20  # how often a run is watched, unless `every` says otherwise
 LEAST_ROOM = 256  # for an eager run's history, so that few numbers of steps compile anew
 
@@ -117,7 +118,8 @@ def run(
     if not (traced or on_host):
         data = jax.tree.map(_placed, data)
 
-    in_one_call = not (keep_all or watched or start or (progress and restarts == 1))
+    counts_steps = progress and restarts == 1 and steps < ENDLESS  # or else restarts
+    in_one_call = not (keep_all or watched or start or counts_steps)
     stride = steps
     if not in_one_call and (watched or progress):
         stride = -(-steps // SEGMENTS) if every is None else checks.require_count(every, "every")

@@ -139,11 +139,8 @@ def _sample(
         return None
     lloyd = options.lloyd.replace(tol=np.maximum(options.lloyd.tol, np.float32(ROUGH_TOL)))
     effort = np.float32(0.25) if options.effort is None else options.effort
-    return (
-        rows,
-        weights,
-        options.replace(lloyd=lloyd, effort=effort, asked_restarts=options.asked_restarts or 1),
-    )
+    restarts = options.asked_restarts or 1
+    return rows, weights, options.replace(lloyd=lloyd, effort=effort, asked_restarts=restarts)
 
 
 def _silhouettes(key: Array, x: Matrix, weights: Any, models: list[Model]) -> np.ndarray:

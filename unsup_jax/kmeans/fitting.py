@@ -9,12 +9,7 @@ from jax.typing import ArrayLike
 from unsup_jax import parallel
 from unsup_jax.kmeans import large, running
 from unsup_jax.kmeans.formulas import Metric
-from unsup_jax.kmeans.inputs import (
-    as_data,
-    as_weights,
-    column_names,
-    in_order,
-)
+from unsup_jax.kmeans.inputs import as_data, as_weights, column_names, in_order
 from unsup_jax.kmeans.model import Model
 from unsup_jax.kmeans.options import Options
 from unsup_jax.kmeans.serving import predict

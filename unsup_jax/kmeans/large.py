@@ -102,9 +102,8 @@ def _representatives(key: Array, rows: Rows, size: int) -> tuple[np.ndarray, np.
         (drawn,) = np.nonzero(generator.random(len(chance)) < chance)
         picked.append(rows.own.start + piece.start + drawn)
         weights.append(own_weights[piece][drawn] / chance[drawn])
-    return rows.take(np.concatenate(picked))[0], np.concatenate(
-        rows.gather(np.concatenate(weights))
-    )
+    x = rows.take(np.concatenate(picked))[0]
+    return x, np.concatenate(rows.gather(np.concatenate(weights)))
 
 
 def _lloyd(

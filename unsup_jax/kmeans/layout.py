@@ -12,7 +12,7 @@ from unsup_jax import parallel
 from unsup_jax.kmeans.centring import float_type, origin_of
 from unsup_jax.kmeans.formulas import Metric
 from unsup_jax.kmeans.inputs import Matrix, is_half, is_on_host
-from unsup_jax.kmeans.points import CENTRE_ROWS, Points
+from unsup_jax.kmeans.points import CENTRE_ROWS, Points, centre_of
 from unsup_jax.kmeans.sparse import Segments, SparsePoints
 from unsup_jax.kmeans.table import Table
 from unsup_jax.ratings import tiling
@@ -68,7 +68,7 @@ def _from_host(x: np.ndarray, weights: Any, metric: Metric, shards: int) -> Tabl
     norms, scales = parallel.aligned_empty((2, -(-len(rows) // 16) * 16), dtype)[:, : len(rows)]
     rows[n:], scales[n:] = 0, 0
 
-    def converted(piece: np.ndarray) -> tuple[np.ndarray, Any]:
+    def converted(piece: np.ndarray) -> tuple[Any, Any]:
         if metric == "euclidean":
             return (piece - origin if moved else piece).astype(dtype, copy=False), 1
         piece = piece.astype(np.result_type(piece.dtype, dtype), copy=False)
@@ -85,11 +85,8 @@ def _from_host(x: np.ndarray, weights: Any, metric: Metric, shards: int) -> Tabl
             np.einsum("nd,nd->n", offsets, offsets, out=norms[piece])
 
     with np.errstate(all="ignore"):
-        few, size = converted(x[:: n // CENTRE_ROWS + 1])[0], PIECE_NUMBERS // d + 1
-        centre = np.sort(few, 0)[len(few) // 2]
-        # Where 0 is about as central, it saves a pass.
-        off_centre = centre @ centre > np.sort(np.square(few - centre).sum(1))[len(few) // 2]
-    centre = centre if off_centre else np.zeros_like(centre)
+        centre = centre_of(converted(x[:: n // CENTRE_ROWS + 1])[0], np.sort)
+    off_centre, size = centre.any(), PIECE_NUMBERS // d + 1
     parallel.map_threads(fill, range(0, n, size))
     norms[n:] = np.einsum("d,d", centre, centre)
 

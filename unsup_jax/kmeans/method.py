@@ -7,11 +7,11 @@ from jax import Array
 from jax.tree_util import Partial
 
 from unsup_jax.core.algorithm import Algorithm, Stepping
-from unsup_jax.core.driver import run
+from unsup_jax.core.driver import ENDLESS, run
 from unsup_jax.core.keys import fork
 from unsup_jax.core.record import Record, static
 from unsup_jax.kmeans.lloyd import Lloyd, State, done
-from unsup_jax.kmeans.search import ENDLESS, Progress, Search
+from unsup_jax.kmeans.search import Progress, Search
 from unsup_jax.kmeans.seeding import coreset, random_rows, top_up
 from unsup_jax.kmeans.table import Table
 from unsup_jax.kmeans.tiles import stage
@@ -24,9 +24,7 @@ class Method(Record):
     capacity: int = static()
     random: bool = static()  # whether to start on random rows, and not by k-means++
     refine: bool = static()
-    sample_rows: int = (
-        static()
-    )  # seeding and search look at about this many, if there are twice that
+    sample_rows: int = static()  # for seeding and search, if there are twice as many
 
     def stride(self, table: Table) -> int:
         return len(table.points.norms) // self.sample_rows

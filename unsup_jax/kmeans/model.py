@@ -22,9 +22,7 @@ class Model(Record, saved_as="kmeans.Model"):
     failed: Array  # under a trace: x was not finite, too coarse, or had too few distinct rows
     residuals: Array | None = None  # (k, d) under a trace, the digits that `centroids` cannot hold
     metric: Metric = static(default="euclidean")
-    columns: tuple[str, ...] | None = static(
-        default=None
-    )  # of the data frame that it was fitted on
+    columns: tuple[str, ...] | None = static(default=None)  # of a data frame that it was fitted on
 
     def __post_init__(self) -> None:
         """A model that leaves a trace gets its digits back."""

@@ -15,6 +15,7 @@ from unsup_jax.kmeans.inputs import Matrix
 from unsup_jax.kmeans.lloyd import Lloyd
 from unsup_jax.kmeans.method import Method
 from unsup_jax.kmeans.model import Model
+from unsup_jax.kmeans.starts import as_dense
 
 FEW_CLUSTERS = 16  # on a small table, every k up to this shares one program
 SMALL_TABLE = 2**18  # numbers
@@ -73,7 +74,7 @@ class Options(Record):
                 metric,
             ),
             effort=None if effort is None else _number(effort),
-            starts=None if named else as_pytree(init) if callable(init) else _as_array(init),
+            starts=None if named else as_pytree(init) if callable(init) else as_dense(init),
             k=k,
             random=named and init == "random",
             refine=bool(refine) and empty == "relocate" and k > 1,
@@ -103,28 +104,27 @@ class Options(Record):
     def method(self, x: Matrix, pad: bool) -> Method:
         (n, d), light, sparse = x.shape, self._is_light(x), parallel.is_sparse(x)
         rough = self.metric == "cosine" and n * d > LARGE_TABLE and not (self.asked_tol or sparse)
+        effort = _number(LIGHT_EFFORT if light else EFFORT) if self.effort is None else self.effort
+        few_rows = max(2**12, 40 * self.k) * (4 if sparse else 1)
         return Method(
             lloyd=self.lloyd.replace(tol=_number(ROUGH_TOL)) if rough else self.lloyd,
             k=np.int32(self.k),
-            effort=_number(LIGHT_EFFORT if light else EFFORT)
-            if self.effort is None
-            else self.effort,
-            capacity=max(self.k, FEW_CLUSTERS * (pad and not sparse and n * d <= SMALL_TABLE)),
+            effort=effort,
+            capacity=self.capacity(x, pad),
             random=self.random,
             refine=self.refine,
-            sample_rows=max(2**12, 40 * self.k) * (4 if sparse else 1)
-            if light
-            else sample_size(self.k),
+            sample_rows=few_rows if light else sample_size(self.k),
         )
+
+    def capacity(self, x: Matrix, pad: bool) -> int:
+        """The slots for centroids."""
+        is_small = not parallel.is_sparse(x) and x.size <= SMALL_TABLE
+        return max(self.k, FEW_CLUSTERS) if pad and is_small else self.k
 
     def _is_light(self, x: Matrix) -> bool:
         """Embeddings and text are wide, so a step costs much, and they get a shorter search."""
         wide = self.metric == "cosine" or parallel.is_sparse(x)
         return wide and x.shape[0] * x.shape[1] > SMALL_TABLE
-
-
-def _as_array(starts: Any) -> Any:
-    return checks.as_numbers(starts.todense() if parallel.is_sparse(starts) else starts, "init")
 
 
 def _number(value: Any) -> Any:

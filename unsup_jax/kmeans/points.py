@@ -1,7 +1,7 @@
 """Dense rows, and the passes over them that k-means needs."""
 
 from collections.abc import Callable
-from typing import Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +16,13 @@ from unsup_jax.parallel import map_chunks, sum_chunks
 
 CENTRE_ROWS = 33
 SMALL_TABLE = 2**19  # numbers
+
+
+def centre_of(few: Array, sort: Callable[..., Any] = jnp.sort) -> Array:
+    """The rows' median, which outliers cannot drag away, or 0 where that is about as central."""
+    middle = len(few) // 2
+    median = sort(few, 0)[middle]
+    return median * (squared_norm(median) > sort(squared_norm(few - median))[middle])
 
 
 class Points(Record):
@@ -43,10 +50,7 @@ class Points(Record):
             points = points.replace(scales=points.squared_from(0.0) ** -0.5)
         if points.half is None and copies_rows():
             points = cls(points.values, weights, points.norms)
-        few = points.rows(jnp.arange(0, len(x), len(x) // CENTRE_ROWS + 1))
-        centre = jnp.sort(few, 0)[len(few) // 2]  # a median, which outliers cannot drag away
-        # Where 0 is about as central, a host saves a pass, and samples must be drawn alike.
-        centre *= squared_norm(centre) > jnp.sort(squared_norm(few - centre))[len(few) // 2]
+        centre = centre_of(points.rows(jnp.arange(0, len(x), len(x) // CENTRE_ROWS + 1)))
         return points.replace(norms=points.squared_from(centre)), centre
 
     @property

@@ -11,7 +11,7 @@ from unsup_jax import parallel
 from unsup_jax.kmeans.formulas import Metric, lengths
 from unsup_jax.kmeans.screen import Screen
 from unsup_jax.kmeans.table import Table
-from unsup_jax.kmeans.tiles import rows_at_once, squared_distances, squared_lengths, take, tile_size
+from unsup_jax.kmeans.tiles import squared_distances, squared_lengths, take, tile_size
 
 
 @partial(jax.jit, static_argnames=("metric", "eager"))
@@ -24,7 +24,7 @@ def block_labels(x: Array, weights: None, centroids: Array, metric: Metric, eage
         labels = _screened(screen, x := as_metric(x, metric))
         return labels if eager else screen.settle(labels, partial(take, x))
 
-    return parallel.map_chunks(in_tile, tile_size(*x.shape, len(centroids), eager), x)
+    return parallel.map_chunks(in_tile, tile_size(len(x), x.shape[1], len(centroids), eager), x)
 
 
 @partial(jax.jit, static_argnames=("metric", "eager"))
@@ -39,7 +39,7 @@ def block_inertia(
         labels = screen.settle(_screened(screen, rows), partial(take, rows))
         return squared_lengths(x - take(centroids, labels))
 
-    errors = parallel.map_chunks(in_tile, tile_size(*x.shape, len(centroids), eager), x)
+    errors = parallel.map_chunks(in_tile, tile_size(len(x), x.shape[1], len(centroids), eager), x)
     return (weights * errors).sum() / (1 + (metric == "cosine")), weights.sum()
 
 

@@ -11,7 +11,7 @@ from jax import Array
 
 from unsup_jax import parallel
 from unsup_jax.core.algorithm import Stepping
-from unsup_jax.core.driver import run
+from unsup_jax.core.driver import ENDLESS, run
 from unsup_jax.kmeans import formulas, results
 from unsup_jax.kmeans.centring import float_type, narrowed
 from unsup_jax.kmeans.inputs import Matrix, is_on_host, require_distinct, require_values
@@ -20,7 +20,7 @@ from unsup_jax.kmeans.lloyd import done
 from unsup_jax.kmeans.method import Method
 from unsup_jax.kmeans.model import Model
 from unsup_jax.kmeans.options import Options
-from unsup_jax.kmeans.search import ENDLESS, Clustering
+from unsup_jax.kmeans.search import Clustering
 from unsup_jax.kmeans.starts import with_starts
 from unsup_jax.kmeans.table import Table
 
@@ -43,7 +43,7 @@ def fit(
 
 def prepared(x: Matrix, weights: Any, options: Options, pad: bool, shards: int = 1) -> Table:
     table = lay_out(x, weights, options.metric, shards=shards, pad=pad)
-    capacity = options.method(x, pad).capacity
+    capacity = options.capacity(x, pad)
     return with_starts(table, options.starts, x, options.k, capacity, options.metric)
 
 
@@ -104,16 +104,14 @@ def _best(
     found = run(
         algorithm,
         key,
-        table,
+        table.replace(shape=(0, 0)),  # so that tables padded to one shape share a program
         steps=ENDLESS,
         restarts=restarts,
         until=done,
-        progress=progress if restarts > 1 else None,
+        progress=progress,
         history=False,
         keep_all=False,
     )
-    if progress and restarts == 1:
-        progress(1, 1)
     return found.model if searches_all else Clustering.of(found.state, found.loss), found.losses
 
 
@@ -166,9 +164,8 @@ def _program(
     def best(key: Array, table: Table, method: Method) -> tuple[Clustering, Array]:
         return _best(key, table, method, restarts, "compiled")
 
-    table = jax.lax.optimization_barrier(
-        table
-    )  # or XLA would pass over constant rows as it compiles
+    # Without the barrier XLA would pass over constant rows as it compiles.
+    table = jax.lax.optimization_barrier(table)
     # Under vmap each run's loops would all wait for the slowest; a CPU gains nothing in return.
     found = (parallel.in_turn(best) if turns else best)(key, table, method)
     return results.device_model(*found, table, method.lloyd, k, exact)

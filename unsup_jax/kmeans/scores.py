@@ -75,12 +75,8 @@ def calinski_harabasz(model: Model, x: Any, weights: Any = None) -> Any:
     """
     x = as_data(x)
     spread = total_distortion(x, as_weights(weights, x.shape[0]), model.metric)
-    return variance_ratio(
-        spread,
-        model.distortion,
-        (jnp if parallel.is_traced() else np).asarray(model.active).sum(),
-        x.shape[0],
-    )
+    k = (jnp if parallel.is_traced() else np).asarray(model.active).sum()
+    return variance_ratio(spread, model.distortion, k, x.shape[0])
 
 
 def total_distortion(x: Matrix, weights: Any, metric: Metric) -> Any:

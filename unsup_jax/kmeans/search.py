@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from unsup_jax.core.algorithm import Algorithm, Info
-from unsup_jax.core.driver import Run, run
+from unsup_jax.core.driver import ENDLESS, Run, run
 from unsup_jax.core.keys import fork
 from unsup_jax.core.record import Record
 from unsup_jax.kmeans.formulas import squared_norm, unit
@@ -17,7 +17,6 @@ from unsup_jax.kmeans.seeding import exponentials, top_up
 from unsup_jax.kmeans.table import Table
 from unsup_jax.kmeans.tiles import column_min, squared_distances
 
-ENDLESS = 2**30  # steps, for a run that `done` ends
 PATIENCE = 12  # cycles that may fail, for each unit of effort; down to half with few clusters
 DEPTH = 12  # centroids that a cycle adds at first, or a tenth of k if that is more
 SHALLOWER = 0.85  # each failure lessens the depth by this, until a new unit starts afresh

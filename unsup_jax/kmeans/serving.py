@@ -190,9 +190,8 @@ def _inertia_and_weight(x: Any, centroids: _Centroids, weights: Any) -> tuple[An
         x, values = _about_one_origin(x, centroids)
         weights = np.ones(len(x)) if weights is None else as_weights(weights, len(x))
         return requests.block_inertia(x, weights, values, metric=metric, eager=False)
-    rows = _rows_for(
-        x, centroids, None if weights is None else checks.as_numbers(weights, "weights")
-    )
+    weights = None if weights is None else checks.as_numbers(weights, "weights")
+    rows = _rows_for(x, centroids, weights)
     with precision_of(centroids.values, rows.take([0])[0]):
         inertia, weight = rows.sum(
             requests.block_inertia, centroids.values.astype(float), metric=metric, eager=True

@@ -15,7 +15,7 @@ from unsup_jax.core.record import Record, static
 from unsup_jax.kmeans.centring import shifted
 from unsup_jax.kmeans.formulas import Metric
 from unsup_jax.kmeans.inputs import Matrix, require_values
-from unsup_jax.kmeans.table import Table
+from unsup_jax.kmeans.table import Table, given
 
 
 def with_starts(table: Table, init: Any, x: Matrix, k: int, capacity: int, metric: Metric) -> Table:
@@ -26,12 +26,16 @@ def with_starts(table: Table, init: Any, x: Matrix, k: int, capacity: int, metri
     if not callable(init):
         return table.starting_on(frame.fit(init))
     # SciPy's matrices cannot be arguments of a compiled program.
-    source = Partial(lambda: x) if hasattr(x, "indptr") else Partial(_itself, x)
+    source = Partial(lambda: x) if hasattr(x, "indptr") else Partial(given, x)
     return table.replace(starts=Partial(_called, as_pytree(init), source, frame))
 
 
+def as_dense(starts: Any) -> Any:
+    return checks.as_numbers(starts.todense() if parallel.is_sparse(starts) else starts, "init")
+
+
 def as_starts(starts: Any, shape: tuple[int, int], metric: Metric) -> Any:
-    starts = checks.as_numbers(starts.todense() if parallel.is_sparse(starts) else starts, "init")
+    starts = as_dense(starts)
     if starts.shape != shape:
         raise ValueError(f"init must have shape (k, columns) = {shape}, but has {starts.shape}")
     if isinstance(starts, np.ndarray):
@@ -56,10 +60,6 @@ class _Frame(Record):
         starts = (np if isinstance(starts, np.ndarray) else jnp).pad(starts, widths)
         starts = shifted(starts, 0.0 if self.origin is None else self.origin)
         return starts * (np.arange(self.padded[0]) < self.shape[0])[:, None]
-
-
-def _itself(value: Any) -> Any:
-    return value
 
 
 def _called(

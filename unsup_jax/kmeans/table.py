@@ -40,7 +40,7 @@ class Table(Record):
         return self.parts or (self.points,)
 
     def starting_on(self, centroids: Array) -> Self:
-        return self.replace(starts=Partial(_given, centroids))
+        return self.replace(starts=Partial(given, centroids))
 
     def take(self, rows: Array) -> tuple[Array, Array]:
         """Some rows, and their weights."""
@@ -77,8 +77,9 @@ class Table(Record):
         return jnp.where(moving[:, None], targets, centroids)
 
 
-def _given(centroids: Array, key: Array) -> Array:
-    return centroids
+def given(array: Array, key: Array | None = None) -> Array:
+    """Bound by `Partial`, a function that gives `array` and can be an argument of a program."""
+    return array
 
 
 @stage

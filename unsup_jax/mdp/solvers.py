@@ -8,7 +8,7 @@ from jax.typing import ArrayLike
 
 from unsup_jax.core import checks
 from unsup_jax.core.algorithm import Algorithm
-from unsup_jax.core.driver import run
+from unsup_jax.core.driver import ENDLESS, run
 from unsup_jax.core.precision import in_float64
 from unsup_jax.mdp import bellman
 from unsup_jax.mdp.convergence import converged
@@ -136,7 +136,7 @@ def _prepared(mdp: MDP) -> MDP:
 
 
 def _iterate(mdp: MDP, iteration: Iteration, steps: Array) -> Solution:
-    method, steps = Algorithm.of(iteration), steps.clip(max=2**30)
+    method, steps = Algorithm.of(iteration), steps.clip(max=ENDLESS)
     return run(method, None, mdp, steps=steps, until=converged, history=False, keep_all=False).model
 
 

@@ -8,7 +8,7 @@ from unsup_jax.parallel.host import on_host
 from unsup_jax.parallel.inputs import as_matrix, as_numbers, host_generator, is_sparse, is_traced
 from unsup_jax.parallel.processes import connect, failing_together, gather, share, total
 from unsup_jax.parallel.rows import Rows, as_rows, needs_blocks
-from unsup_jax.parallel.runs import if_needed, in_turn, largest_array, linalg, map_runs, width
+from unsup_jax.parallel.runs import batch_width, if_needed, in_turn, linalg, map_runs, width
 from unsup_jax.parallel.schedules import by_schedule, has_float64, on_cpu, schedule
 from unsup_jax.parallel.serving import serve
 
@@ -19,6 +19,7 @@ __all__ = [
     "as_matrix",
     "as_numbers",
     "as_rows",
+    "batch_width",
     "by_schedule",
     "connect",
     "core_count",
@@ -33,7 +34,6 @@ __all__ = [
     "is_sparse",
     "is_traced",
     "jit_for_threads",
-    "largest_array",
     "linalg",
     "map_chunks",
     "map_padded",

@@ -1,4 +1,4 @@
-"""Many runs of one function inside a compiled program: in turn, or side by side."""
+"""Many runs of one function: in turn, or side by side."""
 
 import math
 from collections.abc import Callable
@@ -7,14 +7,20 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.extend.core import Jaxpr, jaxprs_in_params
 
+from unsup_jax.parallel.cores import core_count
+from unsup_jax.parallel.devices import device_memory
 from unsup_jax.parallel.inputs import is_traced
+from unsup_jax.parallel.jaxprs import Cost, largest_array
 from unsup_jax.parallel.schedules import on_cpu
 
 Result = TypeVar("Result")
 
 WIDEST_BYTES = 2**31  # of the largest array of runs that go side by side
+# On a CPU, vmap pays while a whole batch stays in cache, or when the runs share most of their work.
+CACHE_BYTES, NARROWEST_BATCH = 2**18, 8
+SHARING_BYTES = 2**26
+LIVE_ARRAYS = 16  # on an accelerator, leave room for this many copies of the largest array
 
 
 def width(function: Callable[..., Any], arguments: tuple[Any, ...], count: int) -> int:
@@ -26,6 +32,28 @@ def width(function: Callable[..., Any], arguments: tuple[Any, ...], count: int) 
     if on_cpu() or count == 1:
         return 1
     return _even_width(count, largest_array(jax.make_jaxpr(function)(*arguments).jaxpr))
+
+
+def batch_width(runs: int, cost: Callable[[], Cost | None]) -> int:
+    """`width` for a sweep, whose batches are separate calls on every core and device.
+
+    It is a power of two, so that few widths compile.
+    """
+    runs = math.ceil(runs / jax.process_count() / jax.local_device_count())
+    if runs == 1 or (found := cost()) is None:
+        return 1
+    if found.shared_work < runs * found.own_work:  # else a second core would mostly repeat it
+        runs = math.ceil(runs / max(core_count() // jax.local_device_count(), 1))
+    if not on_cpu():
+        room = device_memory() // LIVE_ARRAYS
+    elif found.shared_work > found.own_work:
+        room = SHARING_BYTES
+    elif found.largest_array * NARROWEST_BATCH <= CACHE_BYTES:
+        room = CACHE_BYTES
+    else:
+        return 1
+    fitting = max(room // found.largest_array, 1)
+    return 1 << min((runs - 1).bit_length(), fitting.bit_length() - 1)
 
 
 def map_runs(
@@ -76,16 +104,6 @@ def linalg(function: Callable[..., Result], *matrices: Array) -> Result:
 
     careful, batched = stacked(_one_at_a_time(function)), stacked(function)
     return jax.lax.platform_dependent(*matrices, cpu=careful, default=batched)
-
-
-def largest_array(jaxpr: Jaxpr) -> int:
-    """The bytes of the largest array that a traced function makes."""
-    sizes = [1]
-    for equation in jaxpr.eqns:
-        sizes += map(largest_array, jaxprs_in_params(equation.params))
-        made = [v.aval for v in equation.outvars if isinstance(v.aval, jax.core.ShapedArray)]
-        sizes += [math.prod(array.shape) * array.dtype.itemsize for array in made]
-    return max(sizes)
 
 
 def _even_width(count: int, bytes_per_run: int) -> int:

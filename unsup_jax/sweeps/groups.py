@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from unsup_jax import parallel
-from unsup_jax.parallel.batching import batch_width
 from unsup_jax.sweeps.outcomes import Outcome, judge, raised, read_scalars
 from unsup_jax.sweeps.programs import Program, known
 from unsup_jax.sweeps.space import Space
@@ -106,7 +105,7 @@ class CompiledGroup:
 
     def expect(self, runs: int) -> None:
         """Choose the width for so many runs, before any thread needs the program."""
-        self.width = batch_width(runs, lambda: self.program.cost)
+        self.width = parallel.batch_width(runs, lambda: self.program.cost)
         self.size = self.width * jax.local_device_count()
         batches = len(self.job.space.choices) * len(self.job.seeds) / self.size
         fills_cores = self.is_thread_safe and batches >= parallel.core_count()

@@ -13,7 +13,7 @@ import numpy as np
 from jax.extend import core
 
 from unsup_jax import parallel
-from unsup_jax.parallel import batching
+from unsup_jax.parallel import jaxprs
 from unsup_jax.parallel.schedules import device
 
 CUSTOM_DERIVATIVES = core.primitives.custom_jvp_call_p, core.primitives.custom_vjp_call_p
@@ -50,20 +50,20 @@ class Program:
     @property
     def callbacks(self) -> list[object]:
         """The Python functions whose results the program uses. Its text only numbers them."""
-        equations = (equation for equation, _ in batching.equations(self.jaxpr) if equation.outvars)
+        equations = (equation for equation, _ in jaxprs.equations(self.jaxpr) if equation.outvars)
         return [each.params["callback"] for each in equations if "callback" in each.params]
 
     @cached_property
     def is_thread_safe(self) -> bool:
-        return not batching.may_block(self.jaxpr)
+        return not jaxprs.may_block(self.jaxpr)
 
     @cached_property
-    def cost(self) -> batching.Cost | None:
+    def cost(self) -> jaxprs.Cost | None:
         """None where runs must not be batched."""
         inputs, constants, key = self.arguments
         if "fry" not in key.dtype.name and key.dtype != np.uint32:
             return None  # generators other than threefry draw other numbers under vmap
-        return batching.cost_of(self.run, inputs, constants, key)
+        return jaxprs.cost_of(self.run, inputs, constants, key)
 
     def _batched(self, width: int, on_every_core: bool) -> Callable[..., list[jax.Array]]:
         def runs(inputs: list[jax.Array], *shared: Any) -> list[jax.Array]:

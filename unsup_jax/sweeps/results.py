@@ -59,12 +59,8 @@ class Sweep:
         describe: Callable[[], dict[str, Any]],
         groups: Sequence[Group] = (),
     ) -> None:
-        self._space, self._outcomes, self._describe, self._groups = (
-            space,
-            outcomes,
-            describe,
-            groups,
-        )
+        self._space, self._outcomes = space, outcomes
+        self._describe, self._groups = describe, groups
         self.axes, self.seeds = tuple(space.axes), tuple(seeds)
         self.metrics = tuple({name: None for outcome in outcomes for name in outcome.metrics})
 

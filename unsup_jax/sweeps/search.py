@@ -198,8 +198,8 @@ def _with_model(outcome: Outcome) -> Outcome:
 
 def _ladder(settings: int, keep: float, steps: int | Sequence[int]) -> tuple[list[int], list[int]]:
     """How many settings each rung has, and the step at which it ends."""
-    if isinstance(steps, Sequence):
-        ends = [checks.require_count(end, "steps") for end in steps]
+    if isinstance(steps, Sequence) or np.ndim(steps):
+        ends = [checks.require_count(end, "steps") for end in np.ravel(steps)]
         if not ends or ends != sorted(set(ends)):
             raise ValueError(f"steps must rise from rung to rung, but are {steps}")
     else:

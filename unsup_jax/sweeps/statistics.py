@@ -124,13 +124,13 @@ def _standard_error(values: np.ndarray, statistic: Statistic) -> np.ndarray:
 
 
 def _lean_of_mean(values: np.ndarray, level: float) -> np.ndarray:
-    """How far skew moves a quantile of t: the first term of its Cornish-Fisher expansion."""
-    deviations = values - values.mean(axis=-1, keepdims=True)
+    """How far skew moves the quantile on its own side, by Hall's (1992) cubic transformation."""
+    count, deviations = values.shape[-1], values - values.mean(axis=-1, keepdims=True)
     spread = np.maximum(deviations.std(axis=-1, keepdims=True), np.finfo(float).tiny)
     skew = ((deviations / spread) ** 3).mean(axis=-1)
-    return np.asarray(
-        skew * (2 * scipy.special.ndtri(level) ** 2 + 1) / (6 * values.shape[-1] ** 0.5)
-    )
+    bend, normal = abs(skew) / (6 * np.sqrt(count)), scipy.special.ndtri(level)
+    root = np.cbrt(1 - 6 * bend * (normal + bend))
+    return np.sign(skew) * (3 * (normal + bend) / (1 + root + root**2) - normal).clip(min=0)
 
 
 STATISTICS: dict[str, Statistic] = {"mean": np.mean, "iqm": interquartile_mean}

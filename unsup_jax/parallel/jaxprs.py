@@ -1,4 +1,4 @@
-"""How many runs of a traced program should go side by side, and whether on several threads."""
+"""What a traced program tells of its memory, its work, and whether threads may share it."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -7,14 +7,8 @@ from typing import Any, NamedTuple
 import jax
 from jax.extend import core
 
-from unsup_jax.parallel.cores import core_count
-from unsup_jax.parallel.devices import device_memory
-from unsup_jax.parallel.schedules import device, on_cpu
+from unsup_jax.parallel.schedules import device
 
-# On a CPU, vmap pays while a whole batch stays in cache, or when the runs share most of their work.
-CACHE_BYTES, NARROWEST_BATCH = 2**18, 8
-SHARING_BYTES = 2**26
-LIVE_ARRAYS = 16  # on an accelerator, leave room for this many copies of the largest array
 PROBE_WIDTH = 1_000_003  # a prime, so only a batched array's size is a multiple of it
 GUESSED_TRIPS = 10  # of a while loop
 LAPACK = {value for value in vars(jax.lax.linalg).values() if isinstance(value, core.Primitive)}
@@ -34,34 +28,18 @@ def cost_of(run: Callable[..., Any], own: list[Any], *shared: Any) -> Cost | Non
     except (NotImplementedError, ValueError):  # as for a callback that cannot be batched
         return None
     largest, own_work, shared_work = 1, 0, 0
-    for equation, times in equations(batch):
-        arrays = [v.aval for v in equation.outvars if isinstance(v.aval, jax.core.ShapedArray)]
-        for size in (array.size * array.dtype.itemsize for array in arrays):
-            if size * times % PROBE_WIDTH:
-                shared_work += size * times
-            else:  # batched, or in a loop over the batch
-                own_work += size * times // PROBE_WIDTH
-                largest = max(largest, size if size % PROBE_WIDTH else size // PROBE_WIDTH)
+    for size, times in _arrays(batch):
+        if size * times % PROBE_WIDTH:
+            shared_work += size * times
+        else:  # batched, or in a loop over the batch
+            own_work += size * times // PROBE_WIDTH
+            largest = max(largest, size if size % PROBE_WIDTH else size // PROBE_WIDTH)
     return None if may_block(batch) else Cost(largest, own_work, shared_work)
 
 
-def batch_width(runs: int, cost: Callable[[], Cost | None]) -> int:
-    """How many of `runs` one device should compute at a time. It is a power of two."""
-    runs = math.ceil(runs / jax.process_count() / jax.local_device_count())
-    if runs == 1 or (found := cost()) is None:
-        return 1
-    if found.shared_work < runs * found.own_work:  # else a second core would mostly repeat it
-        runs = math.ceil(runs / max(core_count() // jax.local_device_count(), 1))
-    if not on_cpu():
-        room = device_memory() // LIVE_ARRAYS
-    elif found.shared_work > found.own_work:
-        room = SHARING_BYTES
-    elif found.largest_array * NARROWEST_BATCH <= CACHE_BYTES:
-        room = CACHE_BYTES
-    else:
-        return 1
-    fitting = max(room // found.largest_array, 1)
-    return 1 << min((runs - 1).bit_length(), fitting.bit_length() - 1)
+def largest_array(jaxpr: core.Jaxpr) -> int:
+    """The bytes of the largest array that a traced function makes."""
+    return max([1, *(size for size, _ in _arrays(jaxpr))])
 
 
 def may_block(jaxpr: core.Jaxpr) -> bool:
@@ -94,3 +72,11 @@ def equations(jaxpr: core.Jaxpr, times: int = 1) -> Iterator[tuple[core.JaxprEqn
             inners = [inners[fits.index(True)]] if any(fits) else inners
         for inner in inners:
             yield from equations(inner, times * trips)
+
+
+def _arrays(jaxpr: core.Jaxpr) -> Iterator[tuple[int, int]]:
+    """The bytes of every array that the program makes, and about how often it does."""
+    for equation, times in equations(jaxpr):
+        for made in (variable.aval for variable in equation.outvars):
+            if isinstance(made, jax.core.ShapedArray):
+                yield made.size * made.dtype.itemsize, times
