@@ -175,7 +175,7 @@ class Receipts:
 
 
 class Sensors:
-    """Readings on the hour. A place sets the temperature, which follows the sun; a fan draws power."""
+    """Hourly readings. The place and the sun set the temperature, and a fan draws power."""
 
     def __init__(self, seed: int) -> None:
         self.random = random = np.random.default_rng(seed)

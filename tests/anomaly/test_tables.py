@@ -32,11 +32,13 @@ def model(train):
 
 @pytest.fixture(scope="module")
 def odd():
-    return dict(Bills(0).oddities(50))
+    bills = Bills(0)
+    rows = bills.draw(500, first_week=30)
+    return {"ordinary": rows} | {name: odd for name, odd, _ in bills.oddities(rows[:50])}
 
 
 def test_each_kind_of_oddity_is_caught_and_the_rate_holds_with_and_without_gaps():
-    tables = [measure(seed, rows=3200) for seed in (1, 2, 3)]
+    tables = [measure(Bills(seed), rows=3200) for seed in (1, 2, 3)]
     for name, has_gaps in tables[0]:
         shares = [table[name, has_gaps] for table in tables]
         if name == "ordinary":  # one table's threshold rests on 32 rows, so its rate is noisy

@@ -18,6 +18,7 @@ from unsup_jax.anomaly.transforms import Transform, fit_transform, measure_sprea
 from unsup_jax.core.record import Record, static
 
 FOLDS = 5
+LEAST_COUNT = 2  # rarer values count together, as new ones do
 POOLED_ROWS = 5
 MOST_DEGREES = 30  # of freedom of Student's t
 FREE_NATS = 2  # of each number's misfit
@@ -120,7 +121,10 @@ def fit(
         part = categories.tally(x[own], codes[own], weights[own] * (own < len(x)))
         others = categories.knowing(jax.tree.map(jnp.subtract, whole, part))
         asked = fold + FOLDS * jnp.arange(-(-held // FOLDS))
-        return oddness.at[asked].set(others.oddness(x[asked], codes[asked]), mode="drop")
+        # A value that the other folds hold too seldom would have had no level of its own.
+        counts = others.tallies.pairs.diagonal().take(others.levels(codes[asked]), mode="clip")
+        as_new = jnp.where((codes[asked] > 0) & (counts < LEAST_COUNT), 0, codes[asked])
+        return oddness.at[asked].set(others.oddness(x[asked], as_new), mode="drop")
 
     oddness = jax.lax.fori_loop(0, FOLDS, judge, jnp.zeros(held))
     allowance = jnp.maximum(jnp.sort(oddness)[int(0.95 * held)], LEAST_ALLOWANCE)

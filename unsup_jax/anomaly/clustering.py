@@ -62,12 +62,14 @@ def moments(z: Array, labels: Array, weights: Array, centres: Array) -> Moments:
     """
     (n, d), k = z.shape, len(centres)
     order = jnp.sort(labels * n + jnp.arange(n)) % n
-    sizes = jnp.bincount(labels, length=k)
-    blocks, numbers = -(-sizes // BLOCK_ROWS), jnp.arange(n // BLOCK_ROWS + k)
-    owners = (numbers[:, None] >= blocks.cumsum()[:-1]).sum(1)
-    within = numbers - (blocks.cumsum() - blocks)[owners]
-    places = within[:, None] * BLOCK_ROWS + jnp.arange(BLOCK_ROWS)
-    rows = order.take((sizes.cumsum() - sizes)[owners, None] + places, mode="clip")
+    sizes, numbers = jnp.bincount(labels, length=k), jnp.arange(n // BLOCK_ROWS + k)
+    earlier = jnp.tri(k, k, -1, dtype=int)  # a sum with it compiles faster than `cumsum`
+    first_rows, first_blocks = (earlier * jnp.stack([sizes, -(-sizes // BLOCK_ROWS)])[:, None]).sum(
+        2
+    )
+    owners = (numbers[:, None] >= first_blocks[1:]).sum(1)
+    places = (numbers - first_blocks[owners])[:, None] * BLOCK_ROWS + jnp.arange(BLOCK_ROWS)
+    rows = order.take(first_rows[owners, None] + places, mode="clip")
     shares = (weights[rows] * (places < sizes[owners, None]))[..., None]
     errors = jnp.concatenate([z[rows] - centres[owners, None], jnp.ones_like(shares)], axis=2)
     table = add_by_cluster(matmul((shares * errors).mT, errors), owners, k)

@@ -98,7 +98,9 @@ def read(x: Values, options: Options) -> Data:
         transform = data.transform.replace(remainder=remainder(origin))
         if n > len(held) and (options.method == "ensemble" or not in_blocks):
             rows.require_finite()  # the other methods read every row anyway
-        if not in_blocks:
+        if not in_blocks and n == len(held):
+            rows = data.held
+        elif not in_blocks:
             rows = transformed(transform, checks.as_matrix(rows.take(np.arange(n))[0]))[0]
     return data.replace(source=rows, transform=transform, sound=np.True_)
 

@@ -29,10 +29,10 @@ MOST_ROWS = 6144  # to learn from
 LARGE_TABLE = 2**22  # rows × columns², beyond which one member for each fold does as well as two
 MEMBER_COLUMNS = 64
 COMPONENTS = 32
-CLUSTER_ROWS = 4  # on average, at least
-LEAST_ROWS = 3  # a cluster of fewer vouches for nothing
-SHRINKAGE = 0.01
-FLOOR = 0.005  # added to each variance, in the member's scale
+CLUSTER_ROWS, CLUSTER_VALUES = 4, 24  # on average, at least
+LEAST_ROWS = 2  # a cluster of fewer vouches for nothing
+SHRINKAGE = 0.005
+FLOOR = 0.003  # added to each variance, in the member's scale
 CONTRAST = 0.3  # the power of its relative variance by which a cluster is widened or narrowed
 DISTRUST = 1.0  # the share of a cluster's extra distance that becomes its penalty
 GIBBS_SWEEPS = 4
@@ -52,7 +52,7 @@ class Ensemble(Record):
 
     team: int = static()
     k: int = static()
-    least_rows: int = static()  # for each cluster
+    is_k_given: bool = static()  # if not, few rows get fewer clusters
     gaps: int = static()
     spreads: Spreads
     shrinkage: Scalar
@@ -107,8 +107,9 @@ class Ensemble(Record):
     def _fold(self, number: Array) -> Array:
         return number // self.team % FOLDS
 
-    def _most(self, rows: Array) -> Array:
-        return jnp.minimum(rows // self.least_rows + 1, self.k)
+    def _most(self, rows: Array) -> Scalar:
+        each = max(CLUSTER_ROWS, CLUSTER_VALUES // len(self.spreads.steps))
+        return self.k if self.is_k_given else jnp.clip(rows // each - 1, 2, self.k)
 
     def _columns(self, key: Array, number: Array, d: int) -> Array | None:
         if self.team == 1:
@@ -173,8 +174,7 @@ def settings(options: Options, spreads: Spreads, gaps: int) -> Ensemble:
     team = -(-len(spreads.steps) // MEMBER_COLUMNS)
     k = max(options.components or [min(max(2 * COMPONENTS // team, 2), COMPONENTS)])
     shrinkage = SHRINKAGE if options.shrinkage is None else options.shrinkage
-    least_rows = 1 if options.components else CLUSTER_ROWS
-    return Ensemble(team, k, least_rows, gaps, spreads, shrinkage, options.support)
+    return Ensemble(team, k, bool(options.components), gaps, spreads, shrinkage, options.support)
 
 
 def member_count(options: Options, n: int, d: int) -> int:
@@ -193,7 +193,7 @@ def penalties(gaussians: Gaussians, covariances: Array, widths: Array, support: 
     expected = gs.distances(gaussians, gaussians.means.T) + traces  # of one's rows from another
     apart = -gs.vouch(-expected, gaussians.weights[:, None], support)[0]
     d, usual_rows = gaussians.means.shape[1], gs.weighted_median(gaussians.counts, gaussians.counts)
-    noise = 1 + jnp.minimum(8 / usual_rows, 1)  # ordinary rows stray farther from small clusters
+    noise = 1 + 8 / jnp.maximum(usual_rows, CLUSTER_ROWS)  # rows stray farther from small clusters
     limit = (18 + 1.5 * d) * noise * jnp.maximum(widths / 10, 1)
     costs = jnp.clip(DISTRUST * (apart - gs.weighted_median(apart, gaussians.counts)), 0, limit)
     return jnp.where(

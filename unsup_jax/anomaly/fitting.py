@@ -23,6 +23,7 @@ from unsup_jax.parallel import Progress, Rows
 
 MOST_SEARCH_COLUMNS = 256
 CATEGORY_ROWS = 50_000
+HOST_PRODUCTS = 2**18  # rows × columns²
 
 
 def fit(
@@ -199,14 +200,23 @@ def _fit(
     if start is not None and start.n_features != data.source.shape[1]:
         raise ValueError(f"x has {data.source.shape[1]} columns, but start has {start.n_features}")
     learnt, excess = _fit_categories(table, data, options)
-    if isinstance(data.source, Rows):
-        model, gain = methods.fit_model(key, data, options, start, excess, progress)
-    else:
+    is_in_one_program = not isinstance(data.source, Rows) or _suits_the_host(data, options)
+    if not isinstance(data.source, Rows):
         # The barrier stops XLA from sorting closed-over rows while it compiles.
         given = jax.lax.optimization_barrier(data) if parallel.is_traced() else data
         model, gain = _fit_in_one_program(key, given, options, start, excess, None)
-        if progress and not parallel.is_traced():
-            progress(1, 1)
+    elif is_in_one_program:
+        with concretely():
+            rows = data.replace(source=data.held)
+            model, gain = parallel.on_host(
+                methods.fit_model, None, rows, options, None, excess, None
+            )
+    else:
+        model, gain = methods.fit_model(key, data, options, start, excess, progress)
+    if progress and is_in_one_program and not parallel.is_traced():
+        progress(1, 1)
+    if not parallel.is_traced() and np.isnan(model.log_epsilon):
+        raise ValueError("a covariance is singular even after shrinkage: raise shrinkage")
     return model.replace(
         density=model.density.replace(transform=data.transform),  # which no program has narrowed
         columns=table and table.columns,
@@ -215,6 +225,12 @@ def _fit(
 
 
 _fit_in_one_program = jax.jit(methods.fit_model, static_argnums=5)
+
+
+def _suits_the_host(data: Data, options: Options) -> bool:
+    """Whether NumPy has fitted one Gaussian before a compiled program would have started."""
+    (n, d), is_single = data.source.shape, options.method in ("diagonal", "full")
+    return is_single and not data.gaps and n == len(data.held) and n * d**2 <= HOST_PRODUCTS
 
 
 def _fit_categories(

@@ -13,7 +13,7 @@ import polars as pl
 
 from unsup_jax import parallel
 from unsup_jax.anomaly import data
-from unsup_jax.anomaly.categories import Categories
+from unsup_jax.anomaly.categories import LEAST_COUNT, Categories
 from unsup_jax.anomaly.explanation import Explanation, about_a_number
 from unsup_jax.anomaly.model import Columns, Encoded
 from unsup_jax.core.columns import DATE_NAME, ID_NAME, LABEL_NAME, reason_to_leave_out
@@ -53,7 +53,7 @@ def choose_columns(frame: Any, wanted: Sequence[str] | None) -> Columns:
         kind: tuple(kinds[kind]) for kind in ("numbers", "hours", "categories", "weekdays")
     }
     columns = Columns(names=tuple(names), values=((),) * len(values), **lists)
-    return _knowing(columns, values, least=2)  # values that occur once count together as new
+    return _knowing(columns, values, LEAST_COUNT)
 
 
 def with_new_values(columns: Columns, frame: Any) -> Columns:

@@ -44,7 +44,11 @@ class Gaussians(Record, saved_as="anomaly.Gaussians"):
         chex.assert_equal_shape_prefix([counts, means, covariances], 1)
         if covariances.ndim == means.ndim:
             return cls(counts, means, lax.rsqrt(covariances), jnp.log(covariances).sum(-1))
-        whitening = inverse_cholesky(jnp.asarray(covariances))
+        return cls.from_factors(counts, means, inverse_cholesky(jnp.asarray(covariances)))
+
+    @classmethod
+    def from_factors(cls, counts: Array, means: Array, whitening: Array) -> Self:
+        """From the inverses (k, d, d) of the covariances' Cholesky factors."""
         return cls(counts, means, whitening, -2 * jnp.log(diagonals(whitening)).sum(-1))
 
     @property

@@ -32,7 +32,13 @@ def correlations(covariances: Array) -> Array:
 
 def by_lapack(matrices: Array) -> Array:
     """The inverses of the Cholesky factors."""
-    return jnp.tril(linalg(lambda each: jnp.linalg.inv(jnp.linalg.cholesky(each)), matrices))
+
+    def inverse_factor(matrix: Array) -> Array:
+        factor = lax.linalg.cholesky(matrix, symmetrize_input=False)
+        identity = jnp.eye(len(matrix), dtype=matrix.dtype)
+        return lax.linalg.triangular_solve(factor, identity, left_side=True, lower=True)
+
+    return linalg(inverse_factor, matrices)
 
 
 def by_elimination(matrices: Array) -> Array:

@@ -78,8 +78,6 @@ def as_model(
         found = parallel.on_host(_calibrated, light, held, scores, excess, options)
     log_epsilon, offsets, gain, memory = found
     failed = xp.isnan(log_epsilon) | ~data.sound
-    if xp is np and np.isnan(log_epsilon):
-        raise ValueError("a covariance is singular even after shrinkage: raise shrinkage")
     density = fit.density.replace(transform=widened(fit.density.transform), gap_offsets=offsets)
     model = Model(options.method, density, log_epsilon[()], fit.history, fit.converged, failed)
     return model.replace(memory=memory.replace(options=options)), gain

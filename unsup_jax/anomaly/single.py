@@ -4,7 +4,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from unsup_jax.anomaly.gaussians import Clusters, Gaussians, Moments
-from unsup_jax.anomaly.matrices import Scalar, add_to_diagonal, correlations, diagonals, matmul
+from unsup_jax.anomaly.matrices import (
+    Scalar,
+    add_to_diagonal,
+    by_lapack,
+    correlations,
+    diagonals,
+    matmul,
+)
 from unsup_jax.parallel import linalg
 
 
@@ -35,13 +42,13 @@ def from_moments(moments: Moments, n: Scalar) -> Clusters:
 
 def estimate(clusters: Clusters, shrinkage: Scalar) -> tuple[Gaussians, Scalar]:
     """The Gaussian, and the shrinkage that it needed: none, unless the covariance is singular."""
-    covariances = clusters.covariances
+    counts, means, covariances = clusters.counts, clusters.means, clusters.covariances
     # A constant column gets variance 1, which its tiny scale turns into a narrow peak.
     if covariances.ndim == 2:
-        covariances, shrinkage = jnp.where(covariances <= 0, 1, covariances), jnp.zeros(())
-    else:
-        covariances = add_to_diagonal(covariances, diagonals(covariances) <= 0)
-        eigenvalues = linalg(jnp.linalg.eigvalsh, correlations(covariances))
-        shrinkage *= eigenvalues.min() < 100 * jnp.finfo(covariances.dtype).eps * eigenvalues.max()
-        covariances = add_to_diagonal(covariances, shrinkage * diagonals(covariances))
-    return Gaussians.from_covariances(clusters.counts, clusters.means, covariances), shrinkage
+        variances = jnp.where(covariances <= 0, 1, covariances)
+        return Gaussians.from_covariances(counts, means, variances), jnp.zeros(())
+    covariances = add_to_diagonal(covariances, diagonals(covariances) <= 0)
+    eigenvalues = linalg(jnp.linalg.eigvalsh, correlations(covariances))
+    shrinkage *= eigenvalues.min() < 100 * jnp.finfo(covariances.dtype).eps * eigenvalues.max()
+    covariances = add_to_diagonal(covariances, shrinkage * diagonals(covariances))
+    return Gaussians.from_factors(counts, means, by_lapack(covariances)), shrinkage

@@ -43,7 +43,7 @@ def threshold_for_rate(
         short = jnp.clip((ranks[upper] - rank) / weights[upper], 0, 1)
         return ordered[upper] - short * (ordered[upper] - ordered[jnp.maximum(upper - 1, 0)])
 
-    median = at(ranks[-1] / 2)
+    median, upper_quartile = at(ranks[-1] * jnp.array([0.5, 0.75]))
     depths = median - ordered
     is_gap = depths[:-1] > GROSS_RATIO * jnp.maximum(depths[1:], 0) + GROSS_NATS
     gross = jnp.where(is_gap & (ranks[:-1] <= most_gross), ranks[:-1], 0).max(initial=0)
@@ -53,16 +53,16 @@ def threshold_for_rate(
     place = rate * (ranks[-1] + 1)
     place = jnp.maximum(place - gross, jnp.minimum(place, 1 + place / 4))
     rank = jnp.maximum(gross + place, first)
-    # Too few rows to see so far: continue the lowest as an exponential tail.
     places = jnp.arange(TAIL_ROWS + 1)
+    here, above, fourth = at(jnp.stack([rank, rank + 1, jnp.maximum(rank, first + 3)]))
+    # Too few rows to see so far: continue the lowest as an exponential tail.
     tail, used = at(first + places), (places < TAIL_ROWS) & (first + places < ranks[-1])
     spacing = jnp.where(used, tail[-1] - tail, 0).sum() / jnp.maximum(used.sum(), 1)
-    is_tied = at(rank + 1) - at(rank) < 1e-6
-    threshold = at(rank) + spacing * jnp.log(jnp.minimum(place, 1)) - TIE * is_tied
+    threshold = here + spacing * jnp.log(jnp.minimum(place, 1)) - TIE * (above - here < 1e-6)
     # Nor may two or three rows alone take ε far below all the others.
-    reach = jnp.maximum(2 * (median - at(jnp.maximum(rank, first + 3))), GROSS_NATS)
+    reach = jnp.maximum(2 * (median - fourth), GROSS_NATS)
     # With too few rows to measure the rate, neither may a small group that some folds never saw.
-    ordinary = jnp.maximum(FARTHEST_NATS, 30 * (at(0.75 * ranks[-1]) - median))
+    ordinary = jnp.maximum(FARTHEST_NATS, 30 * (upper_quartile - median))
     reach = jnp.minimum(reach, ordinary * jnp.maximum(ranks[-1] / 100, 1) ** 2)
     return jnp.maximum(threshold, median - reach * jnp.sqrt(jnp.maximum(0.01 / rate, 1)))
 
@@ -92,12 +92,8 @@ def calibrate(
     Returns:
         ε, the scores that it was set by, the `gap_offsets`, and the gain of the categories.
     """
-    rate, gross, offsets, gain = (
-        options.false_alarm_rate,
-        options.most_gross(weights.sum()),
-        None,
-        None,
-    )
+    rate, gross = options.false_alarm_rate, options.most_gross(weights.sum())
+    offsets, gain = None, None
     if gaps:
         lacking = jnp.isnan(z).sum(1)
         offsets = gap_offsets(scores, weights, lacking, rate, gaps)

@@ -30,7 +30,7 @@ def predict(
 ) -> None:
     """Apply any saved model to a table, and write its rows with the predictions added.
 
-    From standard input to standard output, rows are answered as they arrive.
+    Rows of standard input are answered as they arrive, unless --out is Parquet or xlsx.
     """
     check_outputs([model, file], out=out)
     saved = uj.load(model)
@@ -40,12 +40,9 @@ def predict(
     predict_columns = import_module(f"unsup_jax.cli.{command}").predict_columns
     used = saved.preprocessing.columns if isinstance(saved, uj.io.TableModel) else ()
     out = out or Path("-")
-    for piece, table in enumerate(
-        reading.pieces(file) if str(out) == "-" else [reading.table(file)]
-    ):
-        rows = table.with_columns(predict_columns(saved, table))
-        numbers = [name for name in map(table.find, used) if name]
-        uj.io.write_table(out, rows, numbers=numbers, header=piece == 0)
+    tables = reading.pieces(file) if uj.io.takes_pieces(out) else [reading.table(file)]
+    answers = (table.with_columns(predict_columns(saved, table)) for table in tables)
+    uj.io.write_pieces(out, answers, numbers=used)
 
 
 def model_and_matrix(

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from unsup_jax.io.tables import Table as Table
     from unsup_jax.io.tables import as_table as as_table
     from unsup_jax.io.writing import table_suffix as table_suffix
+    from unsup_jax.io.writing import takes_pieces as takes_pieces
+    from unsup_jax.io.writing import write_pieces as write_pieces
     from unsup_jax.io.writing import write_table as write_table
     from unsup_jax.recommender.model import Recommender as Recommender
     from unsup_jax.recommender.model import fit_recommender as fit_recommender
@@ -35,7 +37,7 @@ _NAMES_IN = {
     "recommender.model": ["Recommender", "fit_recommender"],
     "io.streams": ["open_rows"],
     "io.tables": ["Table", "as_table"],
-    "io.writing": ["table_suffix", "write_table"],
+    "io.writing": ["table_suffix", "takes_pieces", "write_pieces", "write_table"],
 }
 _DEFINED_IN = {name: module for module, names in _NAMES_IN.items() for name in names}
 __all__ = list(_DEFINED_IN)

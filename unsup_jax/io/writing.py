@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import nullcontext
 from io import BytesIO
 from itertools import chain
@@ -23,9 +23,7 @@ WHOLE = r"(0|-?[1-9]\d{0,14})"  # a spreadsheet keeps 15 digits
 DECIMAL = rf"({WHOLE}|-0)(\.\d+|(\.\d+)?[eE][-+]\d+)"
 
 
-def write_table(
-    path: str | Path, table: TableLike, *, numbers: Collection[str] = (), header: bool = True
-) -> None:
+def write_table(path: str | Path, table: TableLike, *, numbers: Collection[str] = ()) -> None:
     """Write a table, atomically, with its cells as they are.
 
     In Parquet and xlsx, a column of text becomes one of numbers if that loses no character.
@@ -35,8 +33,35 @@ def write_table(
             `-` is standard output.
         table: A data frame, a dict of columns, a Table or what its `with_columns` returns.
         numbers: A Table's columns of measurements, in which `1,50` becomes the number 1.5 too.
-        header: Whether text starts with the columns' names.
     """
+    write_pieces(path, [table], numbers=numbers)
+
+
+def write_pieces(
+    path: str | Path, pieces: Iterable[TableLike], *, numbers: Collection[str] = ()
+) -> None:
+    """Write each piece of a table as it comes, so that memory does not grow.
+
+    Args:
+        path: As in `write_table`, which also describes `numbers`. See `takes_pieces`.
+        pieces: Tables with the same columns.
+    """
+    with nullcontext(sys.stdout.buffer) if str(path) == "-" else write_atomically(path) as file:
+        for number, piece in enumerate(pieces):
+            if number and not takes_pieces(path):
+                raise ValueError(f"{path}: only text can be written in pieces")
+            file.write(_laid_out(path, piece, numbers, header=number == 0).getbuffer())
+            file.flush()
+
+
+def takes_pieces(path: str | Path) -> bool:
+    """Whether the format is text. In the others, a column's type depends on all its cells."""
+    return table_suffix(path) not in (".parquet", ".xlsx")
+
+
+def _laid_out(
+    path: str | Path, table: TableLike, numbers: Collection[str], header: bool
+) -> BytesIO:
     frame = table if isinstance(table, pl.DataFrame) else as_table(table).cells
     suffix = table_suffix(path)
     if suffix != ".parquet" and (nested := frame.select(cs.nested() | cs.binary()).columns):
@@ -55,9 +80,7 @@ def write_table(
         _write_sheet(content, frame)
     else:
         _write_text(content, frame, Path(path).name.lower(), header)
-    with nullcontext(sys.stdout.buffer) if str(path) == "-" else write_atomically(path) as file:
-        file.write(content.getbuffer())
-        file.flush()
+    return content
 
 
 def table_suffix(path: str | Path) -> str:
