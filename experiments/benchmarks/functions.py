@@ -213,6 +213,11 @@ def files(large: bool) -> None:
             frame.to_csv(path := Path(folder, name), index=False, **form)
             read = partial(uj.io.read_table, path), partial(pd.read_csv, path, **form)
             table = row(f"read_table, {name}", *read)
+            row(
+                "  with its numbers",
+                lambda read=read: read[0]().numbers(range(frame.shape[1] - 1)),
+                lambda read=read: read[1]().iloc[:, :-1].to_numpy(),
+            )
         row("prepare", lambda: uj.io.prepare(table))
         row("write_table", lambda: uj.io.write_table(path, table), lambda: frame.to_csv(path))
 

@@ -206,6 +206,21 @@ def test_a_new_number_of_rows_compiles_nothing_in_predict(compilations):
     assert (labels, seen) == ([0, 1, 2], [])
 
 
+@pytest.mark.parametrize(("dtype", "offset"), [(np.float32, 0), (np.float64, 1.7e9)])
+def test_many_rows_are_served_wherever_they_begin_in_memory(dtype, offset):
+    numbers = (np.random.default_rng(0).normal(size=150_020) + offset).astype(dtype)
+    model = uj.kmeans.Model(numbers[:20].reshape(4, 5), *[None] * 8)
+    for start in (0, 1, 7, 15):
+        x = numbers[start : start + 150_000].reshape(-1, 5)
+        expected = reference.assign(x, model.centroids)
+        np.testing.assert_array_equal(uj.kmeans.predict(model, x), expected)
+        inertia = reference.inertia(x, model.centroids)
+        assert uj.kmeans.score(model, x) == pytest.approx(-inertia, rel=1e-6)
+    x[20_000, 3] = np.nan
+    with pytest.raises(ValueError, match="NaN at row 20000, column 3"):
+        uj.kmeans.score(model, x)
+
+
 @pytest.mark.parametrize(
     ("x", "k", "options", "message"),
     [

@@ -11,39 +11,54 @@ from unsup_jax import parallel
 from unsup_jax.kmeans.formulas import Metric, lengths
 from unsup_jax.kmeans.screen import Screen
 from unsup_jax.kmeans.table import Table
-from unsup_jax.kmeans.tiles import squared_distances, squared_lengths, take, tile_size
+from unsup_jax.kmeans.tiles import rows_at_once, squared_distances, squared_lengths, take, tile_size
 
 
-@partial(jax.jit, static_argnames=("metric", "eager"))
-def block_labels(x: Array, weights: None, centroids: Array, metric: Metric, eager: bool) -> Array:
-    """An `eager` call runs on each core, and gives −1 for the rows that the host must decide."""
+@partial(jax.jit, static_argnames="metric")
+def labels(x: Array, centroids: Array, metric: Metric) -> Array:
+    """(n,) each row's nearest centroid."""
     x, centroids = lax.stop_gradient((x, centroids.astype(float)))
     screen = Screen.of(centroids, centroids.mean(0))
 
     def in_tile(x: Array) -> Array:
-        labels = _screened(screen, x := as_metric(x, metric))
-        return labels if eager else screen.settle(labels, partial(take, x))
+        x = as_metric(x, metric)
+        return screen.settle(_sure_labels(screen, x), partial(take, x))
 
-    return parallel.map_chunks(in_tile, tile_size(len(x), x.shape[1], len(centroids), eager), x)
+    return parallel.map_chunks(in_tile, tile_size(len(x), x.shape[1], len(centroids)), x)
 
 
-@partial(jax.jit, static_argnames=("metric", "eager"))
-def block_inertia(
-    x: Array, weights: Array, centroids: Array, metric: Metric, eager: bool
-) -> tuple[Array, Array]:
-    fixed = lax.stop_gradient(centroids.astype(float))
-    screen = Screen.of(fixed, fixed.mean(0))
+@partial(jax.jit, static_argnames="metric")
+def inertia(x: Array, weights: Array, centroids: Array, metric: Metric) -> tuple[Array, Array]:
+    """The inertia, and the total weight."""
 
-    def in_tile(x: Array) -> Array:
-        rows = lax.stop_gradient(x := as_metric(x, metric))
-        labels = screen.settle(_screened(screen, rows), partial(take, rows))
-        return squared_lengths(x - take(centroids, labels))
+    def in_tile(x: Array, labels: Array) -> Array:
+        return squared_lengths(as_metric(x, metric) - take(centroids, labels))
 
-    errors = parallel.map_chunks(in_tile, tile_size(len(x), x.shape[1], len(centroids), eager), x)
+    errors = parallel.map_chunks(in_tile, rows_at_once(x.shape[1]), x, labels(x, centroids, metric))
     return (weights * errors).sum() / (1 + (metric == "cosine")), weights.sum()
 
 
-def _screened(screen: Screen, x: Array) -> Array:
+def screened(
+    x: Array, screen: Screen, origin: Array | None, centroids: Array | None, metric: Metric
+) -> Array:
+    """(n,) the labels, or with `centroids` the squared distances to them; −1 where in doubt.
+
+    The screen may have fewer digits than the rows and the centroids.
+    """
+    x = as_metric(x, metric) if origin is None else x - origin
+    found = _sure_labels(screen, x.astype(screen.centre.dtype))
+    if centroids is None:
+        return found
+    return jnp.where(found < 0, -1, squared_lengths(x - take(centroids, found)))
+
+
+def block_screened(
+    x: Array, weights: Array, screen: Screen, centroids: Array | None, tile: int, metric: Metric
+) -> Array:
+    return parallel.map_chunks(lambda x: screened(x, screen, None, centroids, metric), tile, x)
+
+
+def _sure_labels(screen: Screen, x: Array) -> Array:
     return screen.bounds(x, squared_lengths(x - screen.centre)).sure_labels
 
 

@@ -34,7 +34,7 @@ def minibatch_update(
     Returns:
         The new centroids and masses.
     """
-    labels = requests.block_labels(batch, None, centroids, metric, eager=False)
+    labels = requests.labels(batch, centroids, metric)
     weights = jnp.ones(len(batch), float) if weights is None else weights.astype(float)
     offsets = weights[:, None] * (requests.as_metric(batch, metric) - centroids[labels])
     pull, gained = (add_by_cluster(each, labels, len(centroids)) for each in (offsets, weights))

@@ -23,8 +23,7 @@ from unsup_jax.kmeans.inputs import (
 )
 from unsup_jax.kmeans.layout import lay_out
 from unsup_jax.kmeans.model import Model
-
-FEW_DIFFERENCES = 2**16  # NumPy has taken this many before a compiled call is under way
+from unsup_jax.kmeans.nearest import nearest
 
 
 def assign(x: Any, centroids: Any) -> Array:
@@ -151,52 +150,24 @@ def _labels(x: Any, centroids: _Centroids) -> Any:
         return _on_sparse(requests.sparse_labels, x, None, centroids)
     if is_in_program(x):
         x, values = _about_one_origin(x, centroids)
-        return requests.block_labels(x, None, values, metric=centroids.metric, eager=False)
-
-    (values, _, metric), rows = centroids, _rows_for(x, centroids)
-    origin = origin_of(values) * (metric == "euclidean")
-    origin = np.where(np.isfinite(origin), origin, values[0])
-    spread = np.abs(values - origin).max()
-    scale = spread if spread and not 1e-9 < spread < 1e9 else 1.0
-    if rows.counts or rows.shape[0] * values.size > FEW_DIFFERENCES:
-        moved = rows.shifted(origin, scale)
-        labels = moved.map(
-            requests.block_labels, (values - origin) / scale, metric=metric, eager=True
-        )
-    else:
-        labels = np.full(rows.shape[0], -1, np.int32)
-    # Narrowing to float32 can tip a near tie, so those few rows are decided on the host. So are
-    # faulty ones, which no screen can be sure of.
-    doubtful, count = np.flatnonzero(labels < 0), 2**22 // values.size + 1
-    own_rows = rows.replace(counts=())  # other processes have other doubts, and take no part
-    with rows.together():
-        for start in range(0, len(doubtful), count):
-            part = doubtful[start : start + count]
-            taken = own_rows.take(part)[0].astype(np.float64)
-            if metric == "cosine":
-                if not (largest := np.abs(taken).max(1, keepdims=True)).all():
-                    raise zero_row("x", rows.own[part[largest.argmin()]])
-                taken /= np.linalg.norm(taken / largest, axis=1, keepdims=True) * largest
-            offsets = (taken[:, None] - values) / scale
-            labels[part] = np.einsum("nkd,nkd->nk", offsets, offsets).argmin(1)
-    return labels
+        return requests.labels(x, values, centroids.metric)
+    return nearest(_rows_for(x, centroids), centroids.values, centroids.metric)
 
 
 def _inertia_and_weight(x: Any, centroids: _Centroids, weights: Any) -> tuple[Any, Any]:
-    metric = centroids.metric
     if parallel.is_sparse(x):
         return _on_sparse(requests.sparse_inertia, x, weights, centroids)
     if is_in_program(x):
         x, values = _about_one_origin(x, centroids)
         weights = np.ones(len(x)) if weights is None else as_weights(weights, len(x))
-        return requests.block_inertia(x, weights, values, metric=metric, eager=False)
+        return requests.inertia(x, weights, values, centroids.metric)
     weights = None if weights is None else checks.as_numbers(weights, "weights")
     rows = _rows_for(x, centroids, weights)
-    with precision_of(centroids.values, rows.take([0])[0]):
-        inertia, weight = rows.sum(
-            requests.block_inertia, centroids.values.astype(float), metric=metric, eager=True
-        )
-    return _checked(inertia, rows, metric), weight
+    errors = nearest(rows, centroids.values, centroids.metric, squared=True)
+    with rows.together():
+        own = np.einsum("n,n", rows.own_weights, errors), rows.own_weights.sum(dtype=np.float64)
+    inertia, weight = rows.total(own)
+    return inertia / (1 + (centroids.metric == "cosine")), weight
 
 
 def _about_one_origin(x: Any, centroids: _Centroids) -> tuple[Array, Array]:

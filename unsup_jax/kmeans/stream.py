@@ -65,7 +65,7 @@ class Stream(Record):
 
 
 def _assigned(x: Array, weights: Array, centroids: Array, metric: Metric) -> tuple[Points, Array]:
-    labels = requests.block_labels(x, None, centroids, metric, eager=False)
+    labels = requests.labels(x, centroids, metric)
     return Points(requests.as_metric(x, metric), weights, jnp.zeros_like(weights)), labels
 
 

@@ -11,6 +11,7 @@ from unsup_jax.parallel.rows import Rows, as_rows, needs_blocks
 from unsup_jax.parallel.runs import batch_width, if_needed, in_turn, linalg, map_runs, width
 from unsup_jax.parallel.schedules import by_schedule, has_float64, on_cpu, schedule
 from unsup_jax.parallel.serving import serve
+from unsup_jax.parallel.windows import fits_in_place, map_in_place
 
 __all__ = [
     "Progress",
@@ -25,6 +26,7 @@ __all__ = [
     "core_count",
     "device_memory",
     "failing_together",
+    "fits_in_place",
     "fold_chunks",
     "gather",
     "has_float64",
@@ -36,6 +38,7 @@ __all__ = [
     "jit_for_threads",
     "linalg",
     "map_chunks",
+    "map_in_place",
     "map_padded",
     "map_runs",
     "map_shards",
