@@ -1,6 +1,7 @@
 """The self-tuning default and the baselines, against closed forms and each other."""
 
 from functools import cache
+from unittest import mock
 
 import jax
 import numpy as np
@@ -8,7 +9,18 @@ import pytest
 
 import unsup_jax as uj
 from tests.collaborative.data import ITEMS, KEY, NEW_USERS, TEST, TRAIN, TRUTH, USERS, dense
-from unsup_jax.collaborative import Factors, algorithm, fit, fold_in, predict, recommend, similar
+from unsup_jax.collaborative import (
+    Factors,
+    algorithm,
+    fit,
+    fold_in,
+    links,
+    predict,
+    recommend,
+    search,
+    similar,
+)
+from unsup_jax.collaborative.blend import Recipe
 
 pytestmark = pytest.mark.xdist_group("collaborative")  # so that its fits compile in one worker
 
@@ -20,8 +32,14 @@ LIKED = TEST.select(TRUTH[TEST.users, TEST.items] > 3.2)
 X = dense(PICKS)[0]
 
 
+RECIPES = {"peers": Recipe(peers=1.0), "all five": Recipe(0.2, 1.0, 1.0, 1.0, 1.0, damping=0.25)}
+
+
 @cache
 def fitted(method):
+    if method in RECIPES:
+        with mock.patch.multiple(search, _STARTS=[RECIPES[method]], _CHOICES={}):
+            return fit(KEY, PICKS, feedback="implicit")
     return fit(KEY, PICKS, feedback="implicit", method=None if method == "blend" else method)
 
 
@@ -62,6 +80,21 @@ def test_neighbours_sum_each_picks_highest_cosines():
     np.testing.assert_allclose(similar(few, CATALOGUE, 8).scores, highest[:, :8], atol=1e-4)
 
 
+def test_peers_add_their_squared_cosines():
+    counts = np.maximum(X.sum(0), 1)
+    weighted = X * counts**-0.25
+    units = weighted / np.maximum(np.linalg.norm(weighted, axis=1, keepdims=True), 1e-9)
+    likeness = (units @ units.T) ** 2 * (1 - np.eye(USERS))
+    likeness[likeness < np.sort(likeness)[:, -160:-159]] = 0
+    expected, found = likeness @ X * counts**-0.2, all_scores(fitted("peers"))
+    np.testing.assert_allclose(found / found.max(), expected / expected.max(), atol=2e-3)
+
+
+def test_only_the_few_who_picked_nearly_everything_link_nothing():
+    counts = np.array([20] * 100_000 + [300] * 1000 + [50_000] * 3)
+    np.testing.assert_array_equal(links.affordable(counts), counts < 50_000)
+
+
 def test_the_default_records_its_choice_and_matches_the_best_baseline():
     model, others = fitted("blend"), [ndcg(fitted(method)) for method in METHODS[1:]]
     assert model.method == "blend" and model.chosen["held_out_ndcg"] > 0
@@ -75,7 +108,7 @@ def test_where_picks_are_by_popularity_alone_so_is_the_default():
     assert ndcg(default, TEST) > 0.99 * ndcg(popular, TEST)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", ["all five", *METHODS[1:]])
 def test_every_method_serves_alike(method, tmp_path):
     uj.save(tmp_path / "model.uj", fitted(method))
     model = uj.load(tmp_path / "model.uj")
@@ -101,7 +134,7 @@ def test_a_traced_blend_serves_what_an_eager_one_does():
         newcomer = fold_in(model, items)
         return recommend(newcomer, 0).scores, predict(newcomer, 0, CATALOGUE)
 
-    arguments = fitted("blend"), np.array([3, 9, 3, 4])
+    arguments = fitted("all five"), np.array([3, 9, 3, 4])
     for traced, eager in zip(jax.jit(serve)(*arguments), serve(*arguments), strict=True):
         np.testing.assert_allclose(traced, eager, 1e-3, 1e-3)
 

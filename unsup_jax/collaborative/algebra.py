@@ -72,6 +72,11 @@ def sum_by(indices: Array, values: Array, length: int) -> Array:
     return jax.ops.segment_sum(values, indices, length, mode="promise_in_bounds")
 
 
+def add_at(total: Array, indices: Array, values: Array) -> Array:
+    """`total.at[indices].add(values)`, for indices that need no checks."""
+    return total.at[indices].add(values, mode="promise_in_bounds", wrap_negative_indices=False)
+
+
 def uniform(key: Array, shape: tuple[int, ...]) -> Array:
     """Strictly between 0 and 1."""
     return ((random_bits(key, shape) >> 9).astype(float) + 0.5) / 2**23

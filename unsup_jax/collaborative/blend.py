@@ -1,14 +1,15 @@
-"""The implicit default: a weighted sum of four scorers, none of which wins everywhere.
+"""The implicit default: a weighted sum of five scorers, none of which wins everywhere.
 
 With R the 0/1 matrix of picks, n each user's number of them and d each item's, a user's scores are
 
     popularity    d^p
     als           the product of implicit ALS factors
-    neighbours    n^−g R W d^c,  where W holds the strongest entries of (Rᵀ n⁻¹ R)^q, each over d^b
+    neighbours    n^−g R W d^c,  where W holds the strongest entries of (Rᵀ n^−½ R)^q, each over d^b
+    peers         L R d^c,  where L holds each user's greatest likenesses to other users
     spectrum      n^−g R d^−b V f Vᵀ d^c h^−e,  where V are the top singular vectors of n^−a R d^−b
 
-Here f lets the strongest vectors through, and h is the length of each item's row of V. The last two
-scorers follow Shen et al.'s GF-CF (2021). A `Recipe` holds the weights and the exponents.
+Here f lets the strongest vectors through, and h is the length of each item's row of V. `neighbours`
+and `spectrum` follow Shen et al.'s GF-CF (2021). A `Recipe` holds the weights and the exponents.
 """
 
 from functools import partial
@@ -21,10 +22,12 @@ from unsup_jax.collaborative.algebra import einsum, sum_by, take
 from unsup_jax.collaborative.factors import Factors
 from unsup_jax.collaborative.graph import TIE_BREAK, Graph
 from unsup_jax.collaborative.model import Projection
+from unsup_jax.collaborative.peers import Peers
 from unsup_jax.collaborative.spectrum import Spectrum
 from unsup_jax.collaborative.stages import stage
 from unsup_jax.core.record import Record
 from unsup_jax.parallel import jit_for_threads
+from unsup_jax.ratings.selection import best_items
 
 ALS_MULTIPLES = (1.0, 0.5, 1.6)  # of the default λ
 GRAPH_EXPONENTS = ((1.0, 0.5), (0.75, 0.3))  # (q, b)
@@ -35,18 +38,20 @@ _CUT_OFF = 30  # of the NDCG that judges a recipe
 class Recipe(Record):
     """The weights count in standard deviations of each scorer among a user's best items."""
 
-    popularity: float = 0.2
-    als: float = 1.0
-    neighbours: float = 1.0
-    spectrum: float = 1.0
+    popularity: float = 0.0
+    als: float = 0.0
+    neighbours: float = 0.0
+    spectrum: float = 0.0
+    peers: float = 0.0
     als_variant: int = 0  # these three index the tuples above
     graph_variant: int = 0
     spectrum_variant: int = 0
     popularity_exponent: float = 1.0
     graph_exponent: float = -0.3  # c / q
+    peer_exponent: float = -0.2  # c
     spectrum_exponent: float = 0.0  # c − b
     leverage_exponent: float = 0.0  # e
-    spectrum_rank: float = 32.0  # where f is a half
+    spectrum_rank: float = 24.0  # where f is a half
     spectrum_steepness: float = 2.0
     damping: float = 0.0  # g
 
@@ -57,6 +62,7 @@ class Parts(Record):
     counts: Array  # (items,): d, but at least 1
     als: list[Factors]
     graphs: list[Graph]  # W
+    peers: Peers  # L
     spectra: list[Factors]  # R d^−b V, and V with its strongest column first
     lengths: list[Array]  # h
 
@@ -64,13 +70,14 @@ class Parts(Record):
 class Evidence(Record):
     """What the scorers say of each user's candidate items. Shapes are (users, ..., candidates)."""
 
+    items: Array  # -1 for padding
     counts: Array
     picks: Array  # (users, 1): n
     als: Array  # (users, variants, candidates)
     links: Array  # likewise
+    peers: Array
     bands: Array  # (users, variants, bands, candidates): f is the same within a band
     lengths: Array  # (users, variants, candidates)
-    allowed: Array  # false for padding
 
 
 class HeldOut(Record):
@@ -98,25 +105,27 @@ def link_weights(shared: Array, counts: Array, power: float, exponent: float) ->
     return shared**power * counts[:, None] ** -exponent
 
 
-def first_guess(users: Array, parts: Parts) -> Array:
-    """Scores (users, items) that put each scorer's best items near the top."""
-    counts, (als, *_), spectrum = parts.counts, parts.als, parts.spectra[-1]
-    scores = [
-        take(als.users, users) @ als.items.T,
+def evidence(parts: Parts, users: Array, *, count: int) -> Evidence:
+    """What the scorers say of `count` unseen items for each user, among them each one's best."""
+    counts, picks, spectrum = parts.counts, parts.peers.picks, parts.spectra[-1]
+    zeros = jnp.zeros((len(users), len(counts)), counts.dtype)
+    links = [graph.add_to(zeros, users) for graph in parts.graphs]
+    peers = parts.peers.add_to(zeros, users)
+    guesses = [
+        take(parts.als[0].users, users) @ parts.als[0].items.T,
         take(spectrum.users, users) @ spectrum.items.T * (counts**0.35 * parts.lengths[-1] ** -0.5),
-        parts.graphs[0].scores(users) * counts**-0.4,
+        links[0] * counts**-0.4,
+        peers * counts**-0.2,
     ]
-    relative = (each / jnp.maximum(each.max(1, keepdims=True), 1e-12) for each in scores)
-    return sum(relative, counts / counts.max())
-
-
-def evidence(parts: Parts, users: Array, candidates: Array) -> Evidence:
-    """For users (batch,) and their candidates (batch, c)."""
-    items = jnp.maximum(candidates, 0)
-    starts, ends = parts.graphs[0].picks.span(users)
+    guess = sum(
+        (each / jnp.maximum(each.max(1, keepdims=True), 1e-12) for each in guesses),
+        counts / counts.max(),
+    )
+    candidates = best_items(guess, count, picks, users, None)[0]
+    items, (starts, ends) = jnp.maximum(candidates, 0), picks.span(users)
 
     def products(factors: Factors, edges: list[int]) -> Array:
-        """Within each band of coordinates: (batch, bands, c)."""
+        """Within each band of coordinates: (users, bands, count)."""
         coordinates, x = jnp.arange(edges[-1]), take(factors.items, items)
         bands = jnp.array(
             [(low <= coordinates) & (coordinates < high) for low, high in pairwise(edges)]
@@ -125,19 +134,20 @@ def evidence(parts: Parts, users: Array, candidates: Array) -> Evidence:
 
     bands = [products(each, band_edges(each.items.shape[1])) for each in parts.spectra]
     return Evidence(
-        counts=take(parts.counts, items),
-        picks=jnp.maximum(ends - starts, 1)[:, None].astype(parts.counts.dtype),
+        items=candidates,
+        counts=take(counts, items),
+        picks=jnp.maximum(ends - starts, 1)[:, None].astype(counts.dtype),
         als=jnp.hstack([products(each, [0, each.items.shape[1]]) for each in parts.als]),
-        links=jnp.stack([jnp.take_along_axis(g.scores(users), items, 1) for g in parts.graphs], 1),
+        links=jnp.stack([jnp.take_along_axis(each, items, 1) for each in links], 1),
+        peers=jnp.take_along_axis(peers, items, 1),
         bands=jnp.stack(bands, 1),
         lengths=jnp.stack([take(lengths, items) for lengths in parts.lengths], 1),
-        allowed=candidates >= 0,
     )
 
 
 @partial(jit_for_threads, static_argnums=3)
 def judge(recipe: Recipe, found: Evidence, held_out: HeldOut, rank: int) -> tuple[Array, Array]:
-    """Each user's NDCG, and what to multiply the four scorers by."""
+    """Each user's NDCG, and what to multiply the five scorers by."""
     logs, damping = jnp.log(found.counts), found.picks**-recipe.damping
     graph_exponent, spectrum_exponent = item_exponents(recipe)
     bands = found.bands[:, recipe.spectrum_variant]
@@ -148,12 +158,15 @@ def judge(recipe: Recipe, found: Evidence, held_out: HeldOut, rank: int) -> tupl
         found.als[:, recipe.als_variant],
         found.links[:, recipe.graph_variant] * jnp.exp(logs * graph_exponent) * damping,
         spectrum * jnp.exp(logs * spectrum_exponent) * damping,
+        found.peers * jnp.exp(logs * recipe.peer_exponent),
     ]
-    spreads = jnp.array([_spread(each, found.allowed) for each in scorers])
-    weights = jnp.array([recipe.popularity, recipe.als, recipe.neighbours, recipe.spectrum])
+    spreads = jnp.array([_spread(each, found.items >= 0) for each in scorers])
+    weights = jnp.array(
+        [recipe.popularity, recipe.als, recipe.neighbours, recipe.spectrum, recipe.peers]
+    )
     weights = jnp.where(spreads > 0, weights / spreads, 0)
     scores = sum(weight * each for weight, each in zip(weights, scorers, strict=True))
-    return _ndcg(jnp.where(found.allowed, scores, -jnp.inf), held_out), weights
+    return _ndcg(jnp.where(found.items >= 0, scores, -jnp.inf), held_out), weights
 
 
 def item_exponents(recipe: Recipe) -> tuple[Array, Array]:
@@ -164,34 +177,49 @@ def item_exponents(recipe: Recipe) -> tuple[Array, Array]:
 
 
 @stage
-def as_scorer(found: Spectrum, user_scale: Array) -> tuple[Factors, Array]:
-    """R d^−b V and V, and h, from the decomposition of `user_scale` R d^−b."""
-    lengths = jnp.sqrt(einsum("mk,mk->m", found.items, found.items)) + 1e-3
-    return Factors(found.users[:, ::-1] / user_scale, found.items[:, ::-1]), lengths
+def as_scorer(found: Spectrum, user_scale: Array) -> Factors:
+    """R d^−b V and V, from the decomposition of `user_scale` R d^−b."""
+    return Factors(found.users[:, ::-1] / user_scale, found.items[:, ::-1])
 
 
 @stage
-def combine(
-    recipe: Recipe, weights: Array, parts: Parts, *, rank: int
-) -> tuple[Factors, Array, Projection]:
-    """One model's factors and link weights, from the chosen variants and `rank` of the spectrum."""
-    counts, (als,), (graph,), (spectrum,) = parts.counts, parts.als, parts.graphs, parts.spectra
-    graph_exponent, spectrum_exponent = item_exponents(recipe)
-    links = graph.weights * take(weights[2] * counts**graph_exponent, graph.neighbours)  # type: ignore[arg-type]
+def lengths(vectors: Array) -> Array:
+    """h, from V."""
+    return jnp.sqrt(einsum("mk,mk->m", vectors, vectors)) + 1e-3
 
-    outward = counts**spectrum_exponent * parts.lengths[0] ** -recipe.leverage_exponent
+
+@stage
+def as_factors(
+    recipe: Recipe,
+    weights: Array,
+    als: Factors,
+    spectrum: Factors,
+    lengths: Array,
+    picks: Array,
+    counts: Array,
+    *,
+    rank: int,
+) -> tuple[Factors, Projection]:
+    """Popularity, ALS and `rank` of the spectrum as one product. n is `picks`, and d `counts`."""
+    outward = counts ** item_exponents(recipe)[1] * lengths**-recipe.leverage_exponent
     edges = band_edges(spectrum.items.shape[1])
     bands = sum(jnp.arange(rank) >= edge for edge in edges[1:])
     roots = jnp.sqrt(take(response(recipe, edges[-1]), bands))  # type: ignore[arg-type]
-    damping = jnp.maximum(jnp.diff(graph.picks.starts), 1)[:, None] ** -recipe.damping
+    damping = picks[:, None] ** -recipe.damping
     users = [weights[1] * als.users, weights[3] * damping * spectrum.users[:, :rank] * roots]
     items = [als.items, outward[:, None] * spectrum.items[:, :rank] * roots]
     popularity = counts**recipe.popularity_exponent
     biases = popularity * jnp.maximum(weights[0], TIE_BREAK / popularity.max())
     inward = jnp.array(SPECTRUM_EXPONENTS)[recipe.spectrum_variant, 1]
     scale = weights[3] * counts**-inward / outward
-    projection = Projection(weights[1], scale, als.items.shape[1])
-    return Factors(jnp.hstack(users), jnp.hstack(items), item_bias=biases), links, projection
+    projection = Projection(weights[1], scale, jnp.array(recipe.damping), als.items.shape[1])
+    return Factors(jnp.hstack(users), jnp.hstack(items), item_bias=biases), projection
+
+
+@stage
+def weighted_graph(recipe: Recipe, weights: Array, graph: Graph, counts: Array) -> Graph:
+    scale = take(weights[2] * counts ** item_exponents(recipe)[0], graph.neighbours)  # type: ignore[arg-type]
+    return graph.replace(weights=graph.weights * scale, damping=recipe.damping)
 
 
 def _spread(scores: Array, allowed: Array) -> Array:

@@ -1,12 +1,10 @@
 """An item graph: a user's score for an item is the sum of its links from the items they picked."""
 
-from collections.abc import Callable
-
 import chex
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from unsup_jax.collaborative.algebra import solve, sum_by, take
+from unsup_jax.collaborative.algebra import add_at, look_up, solve, sum_by, take
 from unsup_jax.core.record import Record
 from unsup_jax.ratings.seen import Seen
 
@@ -22,33 +20,37 @@ class Graph(Record, saved_as="collaborative.Graph"):
     weights: Array  # (items, links)
     damping: Array | float = 0.0  # a user's sum is divided by this power of their number of picks
 
-    def scores(self, users: Array) -> Array:
-        """Of every item for each user: (users, items)."""
-        count, neighbours = len(self.weights), self.neighbours
+    def add_to(self, scores: Array, users: Array) -> Array:
+        """`scores` (users, items) plus those of the graph."""
+        shares, size = self._shares(users), _PICKS_FOR_EACH_ROW * max(len(users), 16)
+        neighbours = self.neighbours
 
-        def add(total: Array, rows: Array, picks: Array, counted: Array) -> Array:
-            places, links = rows * count + picks, counted
-            if neighbours is not None:
-                places = (rows[:, None] * count + take(neighbours, picks)).ravel()
-                links = (take(self.weights, picks) * counted[:, None]).ravel()
-            options = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
-            return total.at[places].add(links, **options)  # type: ignore[arg-type]
+        def mark(picked: Array, rows: Array, picks: Array) -> Array:
+            return picked.at[rows, picks].set(look_up(shares, rows), mode="drop")
 
-        zeros = jnp.zeros(len(users) * count, self.weights.dtype)
-        total = self._fold(users, _PICKS_FOR_EACH_ROW * max(len(users), 16), add, zeros)
-        total = total.reshape(len(users), count)
-        return total @ self.weights if neighbours is None else total
+        if neighbours is None:
+            return (
+                scores + self.picks.fold(users, size, mark, jnp.zeros_like(scores)) @ self.weights
+            )
+
+        def add(total: Array, rows: Array, picks: Array) -> Array:
+            firsts = jnp.minimum(rows, len(users) - 1)[:, None] * scores.shape[1]
+            links = take(self.weights, picks) * look_up(shares, rows, 0)[:, None]
+            return add_at(total, (firsts + take(neighbours, picks)).ravel(), links.ravel())
+
+        return self.picks.fold(users, size, add, scores.ravel()).reshape(scores.shape)
 
     def pair_scores(self, users: Array, items: Array) -> Array:
         """Of one item for each user."""
         chex.assert_equal_shape([users, items])
+        targets = items.clip(0, len(self.weights) - 1)
 
-        def add(total: Array, rows: Array, picks: Array, counted: Array) -> Array:
-            links = self._link(picks, take(items, rows).clip(0, len(self.weights) - 1))
-            return total + sum_by(rows, links * counted, len(users))
+        def add(total: Array, rows: Array, picks: Array) -> Array:
+            links = self._link(picks, targets.take(rows, mode="clip"))
+            return total + sum_by(rows, links, len(total))
 
-        total = self._fold(users, 2**15, add, jnp.zeros(len(users), self.weights.dtype))
-        return total * (items < len(self.weights))
+        total = self.picks.fold(users, 2**15, add, jnp.zeros(len(users) + 1, self.weights.dtype))
+        return total[:-1] * self._shares(users) * (items == targets)
 
     def _link(self, sources: Array, targets: Array) -> Array:
         """The weight from each source to its target, found by bisection."""
@@ -61,21 +63,9 @@ class Graph(Record, saved_as="collaborative.Graph"):
             places = jnp.where(take(neighbours, ahead) <= targets, ahead, places)
         return take(self.weights.ravel(), places) * (take(neighbours, places) == targets)
 
-    def _fold(self, users: Array, size: int, add: Callable[..., Array], total: Array) -> Array:
-        """`total = add(total, rows, picks, counted)` over the users' picks, `size` at a time."""
+    def _shares(self, users: Array) -> Array:
         starts, ends = self.picks.span(users)
-        lasts = jnp.cumsum(ends - starts)
-        shares = jnp.maximum(ends - starts, 1).astype(total.dtype) ** -self.damping
-
-        def add_some(number: Array, total: Array) -> Array:
-            places = number * size + jnp.arange(size)
-            boundaries = (lasts - number * size).clip(0, size)
-            rows = sum_by(boundaries, jnp.ones_like(shares), size + 1)[:-1].cumsum()
-            rows = jnp.minimum(rows.astype(jnp.int32), len(users) - 1)
-            picks = self.picks.items.take(places + take(ends - lasts, rows), mode="clip")
-            return add(total, rows, picks, take(shares, rows) * (places < lasts[-1]))
-
-        return lax.fori_loop(0, -(-lasts[-1] // size), add_some, total)
+        return jnp.maximum(ends - starts, 1).astype(self.weights.dtype) ** -self.damping
 
 
 def ease(gram: Array, regularization: Array) -> Array:

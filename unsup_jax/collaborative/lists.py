@@ -19,7 +19,9 @@ def by_prediction(users: Array, catalogue: tuple[Model, Array]) -> Array:
     model, missing = catalogue
     offsets = bias_of(model.factors.user_bias, users, missing) + model.factors.mean
     scores = _tastes(model, users, missing) + offsets[:, None]
-    return scores if model.graph is None else scores + model.graph.scores(users)
+    for graph in model.graphs:
+        scores = graph.add_to(scores, users)
+    return scores
 
 
 def by_appeal(users: Array, catalogue: tuple[Model, Array]) -> Array:

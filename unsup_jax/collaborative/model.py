@@ -7,6 +7,7 @@ from jax import Array
 from unsup_jax.collaborative.factors import Factors
 from unsup_jax.collaborative.feedback import Feedback
 from unsup_jax.collaborative.graph import Graph
+from unsup_jax.collaborative.peers import Peers
 from unsup_jax.core.record import Record, static
 from unsup_jax.ratings.ranking import Seen
 
@@ -61,6 +62,7 @@ class Projection(Record, saved_as="collaborative.Projection"):
 
     als_weight: Array
     item_scale: Array  # (items,): the weights of that sum
+    damping: Array  # it is divided by this power of the number of picks
     als_rank: int = static()
 
 
@@ -81,6 +83,7 @@ class Model(Record, saved_as="collaborative.Model"):
     method: Method = static()
     feedback: Feedback = static()
     graph: Graph | None = None  # adds to the scores of "neighbours", "ease" and "blend"
+    peers: Peers | None = None  # likewise, for "blend"
     projection: Projection | None = None  # only for "blend"
     chosen: dict[str, Array] | None = None  # for "blend", its weights and settings
 
@@ -91,6 +94,11 @@ class Model(Record, saved_as="collaborative.Model"):
     @property
     def rank(self) -> int:
         return self.factors.users.shape[-1]
+
+    @property
+    def graphs(self) -> list[Graph | Peers]:
+        """What adds to the factors' scores."""
+        return [graph for graph in (self.graph, self.peers) if graph is not None]
 
     @property
     def metrics(self) -> dict[str, Array]:

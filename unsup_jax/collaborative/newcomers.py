@@ -50,18 +50,19 @@ def by_picks(model: Model, history: History) -> Changes:
     if model.method == "bpr":
         items = beside(items, model.factors.item_bias)
         w = bpr.fit_user(items, look_up(items, history.items), is_picked, model.regularization)
-    elif projection is not None and model.graph is not None:
-        rank, damping = projection.als_rank, jnp.maximum(is_picked.sum(), 1) ** -model.graph.damping
+    elif projection is not None:
+        rank, damping = projection.als_rank, jnp.maximum(is_picked.sum(), 1) ** -projection.damping
         w = damping * is_picked * look_up(projection.item_scale, history.items) @ x[:, rank:]
         w = jnp.concat([projection.als_weight * by_als(rank), w]) if rank else w
     else:
         w = by_als(model.rank)
     changes: Changes = {"factors": {"users": w[None]}}
-    if model.graph is None:
-        return changes
-    picks = history.items[jnp.argsort(-is_picked)]
-    ends = jnp.array([0, is_picked.sum()], jnp.int32)
-    return changes | {"graph": {"picks": Seen(ends, picks)}}
+    if model.graph is not None:
+        ends = jnp.array([0, is_picked.sum()], jnp.int32)
+        changes["graph"] = {"picks": Seen(ends, history.items[jnp.argsort(-is_picked)])}
+    if model.peers is not None:
+        changes["peers"] = model.peers.find(history.items, is_picked)
+    return changes
 
 
 @stage

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from unsup_jax.collaborative.algebra import look_up
-from unsup_jax.collaborative.factors import bias_of
+from unsup_jax.collaborative.factors import Factors, bias_of
 from unsup_jax.collaborative.gibbs import STRANGERS_TRUST
-from unsup_jax.collaborative.model import Draws, Model, Prior
+from unsup_jax.collaborative.model import Draws, Model, Prior, Scale
 from unsup_jax.collaborative.rows import as_regressors
 
 
@@ -20,11 +20,17 @@ def prediction(model: Model, users: Array, items: Array, fallback: bool) -> Arra
     if model.draws is not None:
         return _mean(model, _outcomes(model, *_drawn_vectors(model.draws, users, items, fallback)))
     factors, missing = model.factors, 0 if fallback else jnp.nan
-    w, x = user_vectors(model, users, missing), look_up(factors.items, items, missing)
-    scores = _dot(w, x) + factors.mean + bias_of(factors.user_bias, users, missing)
+    w, x = factors.users.take(users, 0, mode="clip"), factors.items.take(items, 0, mode="clip")
+    known = (items >= 0) & (items < model.shape[1])
+    if model.average_user is None:
+        known &= (users >= 0) & (users < model.shape[0])
+    else:
+        w = user_vectors(model, users, missing)
+    scores = jnp.where(known, _dot(w, x), missing) + factors.mean
+    scores += bias_of(factors.user_bias, users, missing)
     scores += bias_of(factors.item_bias, items, missing)
-    if model.graph is not None:
-        scores += model.graph.pair_scores(users, items)
+    for graph in model.graphs:
+        scores += graph.pair_scores(users, items)
     if model.feedback == "explicit":
         return scores.clip(model.scale.low, model.scale.high)
     return jax.nn.sigmoid(scores) if model.feedback == "binary" else scores
@@ -47,6 +53,19 @@ def moments(model: Model, users: Array, items: Array, fallback: bool) -> tuple[A
     return _mean(model, outcomes), jnp.sqrt(outcomes.var(0) + variances.mean(0)) * model.scale.unit
 
 
+def mean_of_draws(draws: Draws, scale: Scale) -> Factors:
+    """Factors of rank draws × rank, whose score is the draws' mean. The last rows are strangers."""
+
+    def side_by_side(table: Array, prior: Prior) -> tuple[Array, Array]:
+        rows = jnp.concat([table[..., :-1].swapaxes(0, 1), prior.stranger[None, :, :-1]])
+        biases = jnp.append(table[..., -1].mean(0), prior.stranger[:, -1].mean())
+        return rows.reshape(len(rows), -1), biases * scale.unit
+
+    w, b = side_by_side(draws.users, draws.user_prior)
+    x, c = side_by_side(draws.items, draws.item_prior)
+    return Factors(w * (scale.unit / len(draws.users)), x, b, c, scale.mean)
+
+
 def user_vectors(model: Model, users: Array, missing: Array | float) -> Array:
     """The users' vectors. In an implicit model, one who has picked nothing gets the average's."""
     vectors = look_up(model.factors.users, users, missing)
@@ -66,7 +85,8 @@ def _drawn_vectors(draws: Draws, users: Array, items: Array, fallback: bool) -> 
 
 def _outcomes(model: Model, w: Array, x: Array) -> Array:
     """What each draw predicts: a rating in standard units, or a probability."""
-    scores = _dot(w[..., :-1], x[..., :-1]) + w[..., -1] + x[..., -1]
+    b, c = w[..., -1], x[..., -1]
+    scores = _dot(w, x) - b * c + b + c  # to leave the biases out of the product would copy both
     return jax.nn.sigmoid(scores) if model.feedback == "binary" else scores
 
 

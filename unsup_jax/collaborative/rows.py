@@ -169,7 +169,13 @@ def _perturbed(tile: Tile, problem: Regressions, a: Array, b: Array) -> tuple[Ar
 def _gather(table: Array, columns: Array) -> Array:
     """`table[columns]`. XLA's CPU backend copies rows of middling length faster in blocks of 16."""
     size = table.shape[1]
-    edges = [*range(0, size - 4, 16), size] if 20 < size < 100 else [0, size]
+    if not 20 < size < 100:
+        return take(table, columns)
+    if size % 16 == 0:
+        blocks = columns.reshape(-1, 1) * (size // 16) + jnp.arange(size // 16)
+        found = take(table.reshape(-1, 16), jax.lax.optimization_barrier(blocks.ravel()))
+        return jax.lax.optimization_barrier(found).reshape(*columns.shape, size)
+    edges = [*range(0, size - 4, 16), size]
     return jnp.concat([take(table[:, low:high], columns) for low, high in pairwise(edges)], axis=2)
 
 

@@ -6,7 +6,7 @@ With `fallback=True` it stands for a user or an item that has no ratings.
 
 from collections.abc import Callable
 from statistics import NormalDist
-from typing import Any, Literal, get_args
+from typing import Any, Literal, TypeVar, get_args
 
 import jax
 import jax.numpy as jnp
@@ -27,12 +27,14 @@ from unsup_jax.ratings.matrix import Ratings
 from unsup_jax.ratings.queries import as_asked, for_pairs, newcomers_ratings
 from unsup_jax.ratings.ranking import Seen, TopN
 
+Result = TypeVar("Result")
 Order = Literal["appeal", "prediction"]
 Likeness = Literal["audience", "distance"]
 Scorer = Callable[[Array, Array], Array]
 """From one user's and one item's index to a score."""
 
-_VECTORS_AT_ONCE = 2**15  # pairs × draws
+_NUMBERS_AT_ONCE = 2**19  # that a batch of pairs fetches for each side
+_LINKS_OF_A_PAIR = 256  # about what a graph searches
 
 
 def predict(model: Model, users: ArrayLike, items: ArrayLike, *, fallback: bool = False) -> Array:
@@ -46,7 +48,14 @@ def predict(model: Model, users: ArrayLike, items: ArrayLike, *, fallback: bool 
     Returns:
         For each pair a rating within the training range, a probability, or an implicit score.
     """
-    return for_pairs(predictions.prediction, model, users, items, fallback, _batch_size(model))
+    are_many = max(np.size(users), np.size(items)) > 2 * sum(model.shape)
+    is_linear = model.draws is not None and model.feedback == "explicit"
+    if are_many and is_linear and not checks.is_traced(model, users, items):
+        # One long row is far quicker to fetch than a short one from every draw.
+        users = as_asked(users, "users", model.shape[0], fallback)
+        items = as_asked(items, "items", model.shape[1], fallback)
+        model = model.replace(factors=_mean_of_draws(model.draws, model.scale), draws=None)
+    return _for_pairs(predictions.prediction, model, users, items, fallback)
 
 
 def uncertainty(
@@ -61,7 +70,7 @@ def uncertainty(
         For each pair the standard deviation of the rating, or of the probability of a 1.
     """
     _require_draws(model)
-    return for_pairs(predictions.moments, model, users, items, fallback, _batch_size(model))[1]
+    return _for_pairs(predictions.moments, model, users, items, fallback)[1]
 
 
 def interval(
@@ -79,8 +88,8 @@ def interval(
     _require_draws(model)
     if not 0 < level < 1:
         raise ValueError(f"level must lie strictly between 0 and 1, but is {level}")
-    size, scale = _batch_size(model), model.scale
-    mean, deviation = for_pairs(predictions.moments, model, users, items, fallback, size)
+    scale = model.scale
+    mean, deviation = _for_pairs(predictions.moments, model, users, items, fallback)
     reach = NormalDist().inv_cdf((1 + level) / 2) * deviation
     ends = (scale.low, scale.high) if isinstance(mean, Array) else np.array([scale.low, scale.high])
     return (mean - reach).clip(*ends), (mean + reach).clip(*ends)
@@ -190,6 +199,7 @@ def fold_in(model: Model, items: ArrayLike, values: ArrayLike | None = None) -> 
     return model.replace(seen=seen, **parts)
 
 
+_mean_of_draws = stage(predictions.mean_of_draws)
 _LIKENESS = {"audience": stage(lists.audience_vectors), "distance": stage(lists.distance_vectors)}
 
 
@@ -230,8 +240,18 @@ def _padded(items: Array, values: Array) -> newcomers.History:
     return newcomers.History(*(pad(column, (0, padding)) for column in columns))  # type: ignore[arg-type]
 
 
-def _batch_size(model: Model) -> int:
-    return _VECTORS_AT_ONCE // (1 if model.draws is None else min(len(model.draws.users), 512))
+def _for_pairs(
+    function: Callable[..., Result],
+    model: Model,
+    users: ArrayLike,
+    items: ArrayLike,
+    fallback: bool,
+) -> Result:
+    draws = 1 if model.draws is None else len(model.draws.users)
+    width = draws * max(model.rank, 16) + _LINKS_OF_A_PAIR * len(model.graphs)
+    # Each batch is passed every array, so those that pairs do not need stay behind.
+    model = model.replace(interest=None, seen=None, chosen=None)
+    return for_pairs(function, model, users, items, fallback, max(_NUMBERS_AT_ONCE // width, 64))
 
 
 def _require_draws(model: Model) -> None:

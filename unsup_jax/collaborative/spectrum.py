@@ -5,6 +5,7 @@ The matrix has a 1 for each observed pair, times a scale for its user and one fo
 
 import jax.numpy as jnp
 from jax import Array
+from jax.tree_util import Partial
 
 from unsup_jax.collaborative.algebra import eigh, orthonormal, take
 from unsup_jax.collaborative.rows import Tile
@@ -31,12 +32,15 @@ class Spectrum(Record):
     powers: Array  # (rank,): the squared singular values
 
 
-def decompose(key: Array, pattern: Pattern, steps: int = 3) -> Spectrum:
-    return run(Algorithm(_init, _step, _result, stepping="staged"), key, pattern, steps=steps).model
+def decompose(key: Array, pattern: Pattern, steps: int = 3, users: Array | None = None) -> Spectrum:
+    """From the `users` of a similar matrix's decomposition, or else from random ones."""
+    algorithm = Algorithm(Partial(_init, users), _step, _result, stepping="staged")
+    return run(algorithm, key, pattern, steps=steps).model
 
 
-def _init(key: Array, pattern: Pattern) -> tuple[Array, Array]:
-    users = normal(key, len(pattern.user_scale), pattern.rank)
+def _init(users: Array | None, key: Array, pattern: Pattern) -> tuple[Array, Array]:
+    if users is None:
+        users = normal(key, len(pattern.user_scale), pattern.rank)
     return users, _zeros(pattern.item_scale, rank=pattern.rank)
 
 

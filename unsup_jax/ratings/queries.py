@@ -40,7 +40,7 @@ def for_pairs(
 ) -> Result:
     """`function(model, users, items, fallback=...)` of flat arrays, for indices that broadcast.
 
-    `batch_size` is a CPU's.
+    `batch_size` is a CPU's. A request that fits in one batch compiles nothing.
     """
     pairs = [
         as_asked(users, "users", model.shape[0], fallback),
@@ -54,7 +54,7 @@ def for_pairs(
     spread = jnp.broadcast_to if any(isinstance(side, Array) for side in pairs) else np.broadcast_to
     flat = tuple(spread(side, shape).ravel() for side in pairs)
     size = batch_size * parallel.by_schedule(cpu=1, accelerator=64)
-    results = parallel.serve(function, (model,), flat, size, fallback=fallback)
+    results = parallel.serve(function, (model,), flat, size, host_rows=size, fallback=fallback)
     return jax.tree.map(lambda result: result.reshape(shape), results)
 
 

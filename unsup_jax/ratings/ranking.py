@@ -23,7 +23,7 @@ __all__ = ["Quality", "Seen", "TopN", "dot", "evaluate", "neighbours", "top_n"]
 Score = Callable[..., Array]
 """From a batch of queries and the item vectors to scores of shape (batch, items)."""
 
-_SCORES_ON_HOST = 2**23  # NumPy has finished this many before XLA has compiled
+_SCORES_ON_HOST, _LISTS_ON_HOST = 2**19, 256  # NumPy takes a few milliseconds for these
 _LISTS_AT_ONCE = 2**12  # that are judged
 
 
@@ -95,7 +95,7 @@ def top_n(
     if not parallel.on_cpu() and isinstance(jax.tree.leaves(queries)[0], jax.Array):
         rows = jax.device_put(rows)
     size = batch_size or _batch_size(item_vectors, count)
-    on_host = max(_SCORES_ON_HOST // count, 1)
+    on_host = min(max(_SCORES_ON_HOST // count, 1), _LISTS_ON_HOST)
     items, scores = parallel.serve(
         _top_n, (item_vectors, seen), rows, size, host_rows=on_host, n=n, score=score
     )
@@ -207,5 +207,5 @@ def _batch_size(item_vectors: ArrayTree, count: int) -> int:
     """A CPU's scores should stay in cache, unless reading long item vectors costs more."""
     tables = [leaf for leaf in jax.tree.leaves(item_vectors) if np.shape(leaf)[:1] == (count,)]
     width = sum(map(np.size, tables)) // count
-    in_cache = max(2**20 // count, min(width // 2, 2**24 // count), 16)
+    in_cache = max(2**19 // count, min(width // 2, 48), 16)
     return parallel.by_schedule(cpu=in_cache, accelerator=min(max(2**28 // count, 16), 2**14))

@@ -1,4 +1,6 @@
-"""The items that each user has rated, and the two things that lists ask of them."""
+"""The items that each user has rated, and what lists and graphs ask of them."""
+
+from collections.abc import Callable
 
 import chex
 import jax.numpy as jnp
@@ -21,26 +23,34 @@ class Seen(Record, saved_as="ranking.Seen"):
         starts, ends = (self.starts.take(users + step, mode="clip") * known for step in (0, 1))
         return starts, ends
 
-    def hide(self, users: Array, scores: Array) -> Array:
-        """`scores` (users, items) with -inf at each user's items.
+    def fold(
+        self, users: Array, size: int, add: Callable[[Array, Array, Array], Array], total: Array
+    ) -> Array:
+        """`total = add(total, rows, items)` over the users' items, `size` at a time.
 
-        The users' items are taken end to end, so the work follows their sum and not their maximum.
+        `rows` index `users`, and are `len(users)` for padding. The items are taken end to end, so
+        the work follows their sum and not their maximum.
         """
-        chex.assert_equal_shape_prefix([users, scores], 1)
         starts, ends = self.span(users)
-        totals = jnp.cumsum(ends - starts)
+        lasts = jnp.cumsum(ends - starts)
+
+        def add_some(number: Array, total: Array) -> Array:
+            boundaries = jnp.maximum(lasts - number * size, 0)
+            rows = jnp.zeros(size, lasts.dtype).at[boundaries].add(1, mode="drop").cumsum()
+            places = number * size + jnp.arange(size) + (ends - lasts).take(rows, mode="clip")
+            return add(total, rows, self.items.take(places, mode="clip"))
+
+        return lax.fori_loop(0, -(-lasts[-1] // size), add_some, total)
+
+    def hide(self, users: Array, scores: Array) -> Array:
+        """`scores` (users, items) with -inf at each user's items."""
+        chex.assert_equal_shape_prefix([users, scores], 1)
+
+        def hide_some(scores: Array, rows: Array, items: Array) -> Array:
+            return scores.at[rows, items].set(-jnp.inf, mode="drop")
+
         size = max(_HIDDEN_FOR_EACH_ROW * len(users), _FEWEST_HIDDEN)
-
-        def hide_some(number: Array, scores: Array) -> Array:
-            places = number * size + jnp.arange(size)
-            boundaries = jnp.maximum(totals - number * size, 0)
-            rows = jnp.zeros(size, totals.dtype).at[boundaries].add(1, mode="drop").cumsum()
-            positions = places + (ends - totals).take(rows, mode="clip")
-            return scores.at[rows, self.items.take(positions, mode="clip")].set(
-                -jnp.inf, mode="drop"
-            )
-
-        return lax.fori_loop(0, -(-totals[-1] // size), hide_some, scores)
+        return self.fold(users, size, hide_some, scores)
 
     def contains(self, users: Array, items: Array) -> Array:
         """Whether each of `items` (users, n) is its row's user's. Theirs must be ascending."""

@@ -32,7 +32,8 @@ def best_items(
     rows, count = scores.shape
     size = math.isqrt(count // 10) + 1  # so a list of ten has as many groups as members to search
     groups = count // size + 1  # so the last column, which is item -1, is padding
-    scores = jnp.where(scores == scores, scores, -jnp.inf)
+    # Fused with the padding, the scores' own arithmetic would not vectorise.
+    scores = lax.optimization_barrier(jnp.where(scores == scores, scores, -jnp.inf))
     scores = jnp.pad(scores, [(0, 0), (0, groups * size - count)], constant_values=-jnp.inf)
     if candidates is not None:
         places = jnp.arange(rows)[:, None], candidates
