@@ -20,7 +20,7 @@ Baseline = Literal["item_mean", "learned", "none"]
 BIAS_REGULARIZATION = 3.0
 LEAST_REGULARIZATION = 1e-4  # keeps a row with fewer ratings than unknowns solvable
 # The default λ removes singular values below this multiple of those that noise would give.
-_NOISE_MULTIPLE = {"explicit": 0.5, "binary": 0.25, "implicit": 0.7}
+_NOISE_MULTIPLE = {"explicit": 0.55, "binary": 0.3, "implicit": 0.7}
 _TYPICAL = 1024
 _FEW_COMPONENTS = 16  # miss so much that a list leans more on popularity
 _LIKING = 1 / 3  # see `Interest`
