@@ -11,7 +11,7 @@ import tempfile
 import time
 import timeit
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -29,18 +29,24 @@ import unsup_jax as uj
 KEY, RNG = jax.random.key(0), np.random.default_rng(0)
 SIZES = "small", "large"
 BUDGET = 0.2  # seconds of warm calls
+PATIENCE = 3  # a peer that takes so many seconds runs once
 
 
-def _clock(call: Callable[[], Any]) -> tuple[Any, float, float]:
-    """The result, the first call's time, and the median of the later ones."""
+def _clock(call: Callable[[], Any], patience: float = np.inf) -> tuple[Any, float, float]:
+    """The result, the first call's time, and the median of later ones, or a slow first."""
     results = []
     time.sleep(PAUSE)
     timer = timeit.Timer(lambda: results.append(jax.block_until_ready(call())))
     first, warm = timer.timeit(1), []
-    while sum(warm) < BUDGET and len(warm) < 50:
+    while first < patience and sum(warm) < BUDGET and len(warm) < 50:
         warm.append(timer.timeit(1))
         results.pop()
-    return results[0], first, float(np.median(warm))
+    return results[0], first, float(np.median(warm or first))
+
+
+@cache
+def _peer_time(call: Callable[[], Any]) -> float:
+    return _clock(call, PATIENCE)[2]
 
 
 def row(name: str, ours: Callable[[], Any], theirs: Callable[[], Any] | None = None) -> Any:
@@ -48,7 +54,7 @@ def row(name: str, ours: Callable[[], Any], theirs: Callable[[], Any] | None = N
     result, first, warm = _clock(ours)
     line = f"  {name:34}{first:9.3f}{warm:10.5f}"
     if theirs:
-        other = _clock(theirs)[2]
+        other = _peer_time(theirs)
         line += f"{other:10.5f}{other / warm:8.2f}"
     print(line, flush=True)
     return result
@@ -58,10 +64,10 @@ def kmeans(large: bool) -> None:
     n, d, k = (300_000, 24, 40) if large else (500, 5, 6)
     x, method = workloads.blobs(n, d, k), uj.kmeans
     theirs = cluster.KMeans(k, n_init=10)
-    model = row("fit", lambda: method.fit(KEY, x, k), lambda: theirs.fit(x))
+    model = row("fit", lambda: method.fit(KEY, x, k), their_fit := partial(theirs.fit, x))
     centroids, labels = np.asarray(model.centroids), np.asarray(model.labels)
     jitted = jax.jit(method.fit, static_argnums=2)
-    row("fit, jit", lambda: jitted(KEY, x, k), lambda: theirs.fit(x))
+    row("fit, jit", lambda: jitted(KEY, x, k), their_fit)
     minibatch = cluster.MiniBatchKMeans(k, max_iter=256 * 1024 // n + 1, max_no_improvement=None)
     row("fit_minibatch", lambda: method.fit_minibatch(KEY, x, k), lambda: minibatch.fit(x))
     row("predict", lambda: method.predict(model, x), lambda: theirs.predict(x))
