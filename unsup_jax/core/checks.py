@@ -71,7 +71,7 @@ def require_count(value: Any, name: str, *, least: int = 1) -> int:
 
 def require_between(value: Any, name: str, low: float, high: float = math.inf) -> None:
     """Refuse a concrete number outside [low, high]."""
-    if not isinstance(value, jax.core.Tracer) and not low <= value <= high:
+    if not isinstance(value, jax.core.Tracer) and not low <= np.asarray(value) <= high:
         allowed = f"at least {low}" if high == math.inf else f"between {low} and {high}"
         raise ValueError(f"{name} must be {allowed}, but is {value}")
 
