@@ -81,7 +81,7 @@ def test_neighbours_sum_each_picks_highest_cosines():
 
 
 def test_peers_add_their_squared_cosines():
-    counts = np.maximum(X.sum(0), 1)
+    counts = np.maximum(X.sum(0), 0.5)
     weighted = X * counts**-0.25
     units = weighted / np.maximum(np.linalg.norm(weighted, axis=1, keepdims=True), 1e-9)
     likeness = (units @ units.T) ** 2 * (1 - np.eye(USERS))

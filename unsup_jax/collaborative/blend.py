@@ -59,7 +59,7 @@ class Recipe(Record):
 class Parts(Record):
     """The scorers, fitted to some picks in every variant."""
 
-    counts: Array  # (items,): d, but at least 1
+    counts: Array  # (items,): d
     als: list[Factors]
     graphs: list[Graph]  # W
     peers: Peers  # L

@@ -134,4 +134,5 @@ def _peers(x: "csr_array", users: np.ndarray | None = None) -> Peers:
 
 
 def _counts(x: "csr_array") -> tuple[Any, Any]:
-    return np.maximum(x.sum(1), 1), np.maximum(x.sum(0), 1)
+    """n and d. An item that nobody picked counts as half, and so ranks below all others."""
+    return np.maximum(x.sum(1), 1), np.maximum(x.sum(0), 0.5)

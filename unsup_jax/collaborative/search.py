@@ -21,6 +21,7 @@ from unsup_jax.ratings.matrix import Ratings
 _HELD_OUT, _ENOUGH_USERS, _MOST_FOLDS = 0.1, 1500, 3
 _RANK, _MANY_PICKS = 256, 300_000  # the spectrum's, which many picks double
 _JUDGED_USERS, _CANDIDATES = 4000, 128
+_PICKS_ON_HOST = 4000  # NumPy has walked the graphs of so many before XLA has compiled
 _WEIGHTS = (0.0, 0.1, 0.2, 0.35, 0.6, 1.0, 1.7, 3.0, 6.0)
 _CHOICES: dict[str, Any] = {
     "popularity": _WEIGHTS,
@@ -95,7 +96,8 @@ def _examine(parts: Parts, users: Any, items: Any) -> tuple[Evidence, HeldOut]:
     """What the scorers say of the candidates of users who have held-out picks."""
     users, rows, totals = np.unique(users, return_inverse=True, return_counts=True)
     size, count = parallel.by_schedule(cpu=32, accelerator=256), min(_CANDIDATES, len(parts.counts))
-    found = parallel.serve(blend.evidence, (parts,), (users,), size, host_rows=0, count=count)
+    few = len(users) * (len(parts.peers.picks.items) <= _PICKS_ON_HOST)
+    found = parallel.serve(blend.evidence, (parts,), (users,), size, host_rows=few, count=count)
     among, columns = np.nonzero(found.items[rows] == items[:, None])
     return found, HeldOut(rows[among], columns, totals)  # type: ignore[arg-type]
 

@@ -10,7 +10,6 @@ import polars as pl
 
 from unsup_jax.io.tables import ID_NAME, Table, are_numbered
 
-NO_COLUMN = ""  # given for the rating or the time, it says that the table has none
 _LONGEST_SCALE = 11  # distinct values, as in 0 to 10, that are never taken for counts
 _ENOUGH_ROWS = 20  # for a pattern in the cells to be no accident
 
