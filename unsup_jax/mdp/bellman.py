@@ -14,7 +14,7 @@ from jax.scipy.linalg import lu_factor, lu_solve
 from unsup_jax.mdp.model import MDP
 from unsup_jax.parallel import linalg
 
-SHORT_LIST = 16  # of successors or actions: so few are quicker written out than reduced
+SHORT_LIST = 16  # successors; so few add up several times faster written out than reduced
 
 
 def backup(mdp: MDP, values: Array, gamma: Array) -> Array:
@@ -28,12 +28,6 @@ def backup(mdp: MDP, values: Array, gamma: Array) -> Array:
         short = terms.shape[-1] <= SHORT_LIST
         expected = reduce(jnp.add, jnp.unstack(terms, axis=-1)) if short else terms.sum(axis=-1)
     return mdp.rewards + gamma * jnp.where(mdp.stops, 0, expected)
-
-
-def best(q: Array) -> Array:
-    """V(s) = max Q(s, ·)."""
-    short = q.shape[1] <= SHORT_LIST
-    return reduce(jnp.maximum, jnp.unstack(q, axis=1)) if short else q.max(axis=1)
 
 
 def follow(mdp: MDP, policy: Array) -> MDP:

@@ -11,7 +11,7 @@ from jax import Array
 
 from unsup_jax.core.algorithm import Info
 from unsup_jax.core.record import Record, static
-from unsup_jax.mdp.bellman import backup, best, bracket, follow, rounding
+from unsup_jax.mdp.bellman import backup, bracket, follow, rounding
 from unsup_jax.mdp.convergence import Convergence
 from unsup_jax.mdp.evaluation import FEW_STATES, exact_values, rough_values
 from unsup_jax.mdp.model import MDP, Solution
@@ -44,7 +44,7 @@ class Iteration(Record):
 
     def step(self, key: Array | None, state: State, mdp: MDP) -> tuple[State, Info]:
         method = fastest(mdp) if self.method == "auto" else self.method
-        values, policy = best(state.q), state.q.argmax(axis=1)
+        values, policy = state.q.max(axis=1), state.q.argmax(axis=1)
         chain = mdp if method == "value" or mdp.num_actions == 1 else follow(mdp, policy)
         if method == "policy":
             values = exact_values(chain, values, self.gamma, self.tol / 2)
@@ -53,18 +53,19 @@ class Iteration(Record):
             values = rough_values(chain, values, self.gamma, ROUGH * error)
 
         q = backup(mdp, values, self.gamma)
-        now = state.convergence.update(mdp, values, best(q), self.gamma, self.tol)
+        best = q.max(axis=1)
+        now = state.convergence.update(mdp, values, best, self.gamma, self.tol)
         if method == "policy":
-            gain = best(q) - jnp.take_along_axis(q, policy[:, None], axis=1)[:, 0]
+            gain = best - jnp.take_along_axis(q, policy[:, None], axis=1)[:, 0]
             now = now.replace(converged=now.converged | (gain <= rounding(mdp, values)).all())
         return State(values, q, state.steps + 1, now), now.info
 
     def result(self, state: State, mdp: MDP) -> Solution:
         """The middle of the range in which the exact values lie."""
-        shift, error = bracket(mdp, best(state.q) - state.values, self.gamma)
+        shift, error = bracket(mdp, state.q.max(axis=1) - state.values, self.gamma)
         error += 2 * rounding(mdp, abs(state.values) + abs(shift)) / (1 - self.gamma)
         q = state.q + jnp.where(mdp.stops, 0, self.gamma * shift)
-        return solution(mdp, q, best(q), error, state.steps, state.convergence.converged)
+        return solution(mdp, q, q.max(axis=1), error, state.steps, state.convergence.converged)
 
 
 def fastest(mdp: MDP) -> Method:
