@@ -23,7 +23,8 @@ def backup(mdp: MDP, values: Array, gamma: Array) -> Array:
     if mdp.successors is None:
         expected = jnp.matmul(mdp.probabilities, values, precision="highest")
     else:
-        reached = values.at[mdp.successors].get(mode="fill", wrap_negative_indices=False)
+        known = jnp.append(values, jnp.nan)  # where any successor out of range is clipped to
+        reached = known.at[mdp.successors.astype(jnp.uint32)].get(mode="clip")
         terms = mdp.probabilities * reached
         short = terms.shape[-1] <= SHORT_LIST
         expected = reduce(jnp.add, jnp.unstack(terms, axis=-1)) if short else terms.sum(axis=-1)

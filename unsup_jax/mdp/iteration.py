@@ -24,6 +24,7 @@ ROUGH = 0.01  # the share of the error that a rough evaluation may leave
 class State(Record, saved_as="mdp.iteration.State"):
     values: Array  # (states,)
     q: Array  # (states, actions), their backup
+    best: Array  # (states,), its maximum
     steps: Array
     convergence: Convergence
 
@@ -40,11 +41,11 @@ class Iteration(Record):
         else:
             values = jnp.array(self.start, float)
             q = backup(mdp, values, self.gamma)
-        return State(values, q, jnp.int32(0), Convergence.start())
+        return State(values, q, q.max(axis=1), jnp.int32(0), Convergence.start())
 
     def step(self, key: Array | None, state: State, mdp: MDP) -> tuple[State, Info]:
         method = fastest(mdp) if self.method == "auto" else self.method
-        values, policy = state.q.max(axis=1), state.q.argmax(axis=1)
+        values, policy = state.best, state.q.argmax(axis=1)
         chain = mdp if method == "value" or mdp.num_actions == 1 else follow(mdp, policy)
         if method == "policy":
             values = exact_values(chain, values, self.gamma, self.tol / 2)
@@ -58,11 +59,11 @@ class Iteration(Record):
         if method == "policy":
             gain = best - jnp.take_along_axis(q, policy[:, None], axis=1)[:, 0]
             now = now.replace(converged=now.converged | (gain <= rounding(mdp, values)).all())
-        return State(values, q, state.steps + 1, now), now.info
+        return State(values, q, best, state.steps + 1, now), now.info
 
     def result(self, state: State, mdp: MDP) -> Solution:
         """The middle of the range in which the exact values lie."""
-        shift, error = bracket(mdp, state.q.max(axis=1) - state.values, self.gamma)
+        shift, error = bracket(mdp, state.best - state.values, self.gamma)
         error += 2 * rounding(mdp, abs(state.values) + abs(shift)) / (1 - self.gamma)
         q = state.q + jnp.where(mdp.stops, 0, self.gamma * shift)
         return solution(mdp, q, q.max(axis=1), error, state.steps, state.convergence.converged)
