@@ -9,7 +9,7 @@ from jax import Array
 from unsup_jax import parallel
 from unsup_jax.core import checks
 from unsup_jax.core.record import Record, static
-from unsup_jax.kmeans import running, scores
+from unsup_jax.kmeans import criteria, running, scores
 from unsup_jax.kmeans.inputs import (
     Matrix,
     as_data,
@@ -41,7 +41,7 @@ class Choice(Record, saved_as="kmeans.Choice"):
     @property
     def elbow(self) -> int:
         """The k where the distortion curve bends most, whichever criterion chose."""
-        return int(self.ks[scores.elbow(self.ks, self.distortions).argmax()])
+        return int(self.ks[parallel.precisely(criteria.elbow, self.ks, self.distortions).argmax()])
 
 
 def choose_k(
@@ -98,8 +98,8 @@ def choose_k(
         if criterion == "silhouette":
             return _silhouettes(key, x, weights, models)
         if criterion == "elbow":
-            return scores.elbow(candidates, distortions)
-        return scores.variance_ratio(total, distortions, candidates, n)
+            return parallel.precisely(criteria.elbow, candidates, distortions)
+        return parallel.precisely(criteria.variance_ratio, total, distortions, candidates, n)
 
     sample = None if callable(criterion) else _sample(key, x, weights, largest)
     rows, row_weights, settings = sample or (x, weights, largest)

@@ -1,4 +1,4 @@
-"""Entry: how well a clustering fits, in ways that can compare different k."""
+"""Entry: the criteria of criteria.py on the user's rows."""
 
 from functools import partial
 from typing import Any
@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from unsup_jax import parallel
 from unsup_jax.core import checks
+from unsup_jax.kmeans import criteria
 from unsup_jax.kmeans.centring import shifted
 from unsup_jax.kmeans.formulas import Metric
 from unsup_jax.kmeans.inputs import Matrix, as_data, as_weights, is_on_host
@@ -75,8 +76,7 @@ def calinski_harabasz(model: Model, x: Any, weights: Any = None) -> Any:
     """
     x = as_data(x)
     spread = total_distortion(x, as_weights(weights, x.shape[0]), model.metric)
-    k = (jnp if parallel.is_traced() else np).asarray(model.active).sum()
-    return variance_ratio(spread, model.distortion, k, x.shape[0])
+    return parallel.precisely(_index, spread, model.distortion, model.active, x.shape[0])[()]
 
 
 def total_distortion(x: Matrix, weights: Any, metric: Metric) -> Any:
@@ -86,33 +86,14 @@ def total_distortion(x: Matrix, weights: Any, metric: Metric) -> Any:
     shares, sparse = shares / shares.sum(), parallel.is_sparse(x)
     x = x.astype(float) if sparse or metric == "cosine" else x - x[0].astype(float)
     with jax.default_matmul_precision("highest"):
-        squares = (x * x) @ xp.ones(x.shape[1])
-        if metric == "cosine":
-            return 1 - xp.linalg.norm((shares / squares**0.5) @ x)
-        return shares @ squares - xp.sum((shares @ x) ** 2)
+        return criteria.spread(x, (x * x) @ xp.ones(x.shape[1]), shares, metric)
 
 
-def variance_ratio(total: Any, within: Any, k: Any, n: int) -> Any:
-    xp: Any = jnp if parallel.is_traced() else np
-    total, within, k = map(xp.asarray, (total, within, k))
-    with np.errstate(all="ignore"):
-        ratio = (total - within) / (k - 1) / (within / (n - k))
-    return xp.where((k > 1) & (k < n), ratio, 0)
-
-
-def elbow(ks: np.ndarray, distortions: np.ndarray) -> np.ndarray:
-    """How far the curve of log distortion against k lies below its chord, at each k."""
-    curve = np.log(np.maximum(distortions, 1e-12 * distortions.max() + 1e-300))
-    return np.interp(ks, ks[[0, -1]], curve[[0, -1]]) - curve
+def _index(total: Array, within: Array, active: Array, n: int) -> Array:
+    return criteria.variance_ratio(total, within, active.sum(), n)
 
 
 @partial(parallel.jit_for_threads, static_argnums=(2, 3))
 def _silhouettes(x: Array, labels: Array, block: int, k: int, start: Array) -> Array:
     rows = jnp.minimum(start + jnp.arange(block), len(x) - 1)
-    totals = jax.ops.segment_sum(jnp.sqrt(squared_distances(x, x[rows])), labels, k)
-    sizes, own = jnp.bincount(labels, length=k)[:, None], jnp.arange(k)[:, None] == labels[rows]
-    companions = sizes[labels[rows], 0] - 1
-    within = jnp.where(own, totals, 0).sum(0) / companions
-    between = jnp.where(own | (sizes == 0), jnp.inf, totals / sizes).min(0)
-    larger = jnp.maximum(within, between)
-    return jnp.where((companions > 0) & (larger > 0), (between - within) / larger, 0)
+    return criteria.silhouettes(jnp.sqrt(squared_distances(x, x[rows])), labels, rows, k)

@@ -4,7 +4,7 @@ from unsup_jax.parallel.blocks import aligned_empty, map_padded
 from unsup_jax.parallel.chunks import fold_chunks, map_chunks, sum_chunks
 from unsup_jax.parallel.cores import Progress, core_count, jit_for_threads, map_shards, map_threads
 from unsup_jax.parallel.devices import device_memory, split_over_devices, to_devices
-from unsup_jax.parallel.host import on_host
+from unsup_jax.parallel.host import on_host, precisely
 from unsup_jax.parallel.inputs import as_matrix, as_numbers, host_generator, is_sparse, is_traced
 from unsup_jax.parallel.processes import connect, failing_together, gather, share, total
 from unsup_jax.parallel.rows import Rows, as_rows, needs_blocks
@@ -46,6 +46,7 @@ __all__ = [
     "needs_blocks",
     "on_cpu",
     "on_host",
+    "precisely",
     "schedule",
     "serve",
     "share",

@@ -37,6 +37,14 @@ def on_host(function: Callable[..., Result], *args: Any, **static: Any) -> Resul
     return jax.tree.unflatten(results, [a if a.flags.writeable else a.copy() for a in found])
 
 
+def precisely(function: Callable[..., Result], *args: Any, **static: Any) -> Result:
+    """`on_host` in float64, also for arrays that a trace closes over."""
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(args)):
+        return function(*args, **static)
+    with jax.core.eval_context(), jax.enable_x64(True):
+        return on_host(function, *args, **static)
+
+
 @lru_cache(maxsize=256)
 def _traced(
     function: Callable[..., Any], static: Any, structure: Any, types: Any, settings: Any
