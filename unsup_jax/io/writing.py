@@ -55,7 +55,14 @@ def write_pieces(
 
 
 def takes_pieces(path: str | Path) -> bool:
-    """Whether the format is text. In the others, a column's type depends on all its cells."""
+    """Whether the format is text. In the others, a column's type depends on all its cells.
+
+    Args:
+        path: A table's name.
+
+    Returns:
+        Whether `write_pieces` can write it a piece at a time.
+    """
     return table_suffix(path) not in (".parquet", ".xlsx")
 
 
@@ -84,7 +91,14 @@ def _laid_out(
 
 
 def table_suffix(path: str | Path) -> str:
-    """The end of a table's name, such as ".csv". A format that is not written is an error."""
+    """The end of a table's name. A format that is not written is an error.
+
+    Args:
+        path: A table's name.
+
+    Returns:
+        Its last suffix in lower case, such as ".csv".
+    """
     name = Path(path).name.lower()
     if re.search(r"\.(np[yz]|jsonl?|xls|ods|feather|zip|bz2|xz|zst|(parquet|xlsx)\.gz)$", name):
         raise ValueError(f"{path}: a table is written as .csv, .tsv, .gz, .parquet or .xlsx")
