@@ -182,12 +182,30 @@ def test_each_implicit_method_is_fitted_saved_and_asked_by_id(method, command, f
     assert scores.is_finite().all() and (scores[0] > scores[1] or method == "popularity")
 
 
+def test_a_count_of_zero_is_no_pick(monkeypatch):
+    key, log = jax.random.key(0), {"user": list("aabbc"), "item": list("xyxzy")}
+    data = uj.io.index_ratings(log | {"clicks": [2, 1, 3, 0, 0]})
+    fitted = uj.io.fit_recommender(key, data, method="popularity")
+    test = uj.Ratings.from_arrays([2, 2], [0, 2], [1, 0], shape=(3, 3))
+    assert fitted.evaluate(test, n=1)["recall_at_1"] == 1
+
+    given = []
+    monkeypatch.setattr(uj.two_tower, "fit", lambda _, r, **__: given.append(r) or fitted.model)
+    uj.compare(key, (data.ratings, test), ["two-tower"], k=1, are_counts=True)
+    assert given[0].values.tolist() == [2, 1, 3]
+
+
+def test_one_liked_id_is_not_taken_letter_by_letter(bayes, folder):
+    recommender = uj.load(folder / bayes)
+    assert recommender.fold_in("001").top().equals(recommender.fold_in(["001"]).top())
+
+
 def test_a_recommender_goes_on_only_with_the_same_ids_in_the_same_order(towers, folder):
     earlier = uj.load(folder / towers)
     tables = [
         uj.io.read_table(folder / name) for name in ("ratings.dat", "users.csv", "movies.dat")
     ]
-    options = {"method": "two-tower", "start": earlier, "steps": 200, "learning_rate": 0.0}
+    options = {"start": earlier, "steps": 200, "learning_rate": 0.0}
     later = uj.io.fit_recommender(jax.random.key(1), *tables, **options)
     np.testing.assert_allclose(later.model.items.vectors, earlier.model.items.vectors, atol=1e-4)
     with pytest.raises(ValueError, match="another order"):

@@ -122,6 +122,15 @@ def test_the_command_takes_a_ready_split_or_makes_one(result, tmp_path, monkeypa
     assert found["scores"][0]["mean"] == 1
 
 
+def test_the_command_knows_small_counts_by_their_name(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "train.csv").write_text("user,item,clicks\na,x,2\nb,y,0\nc,y,0\nd,z,0\n")
+    (tmp_path / "test.csv").write_text("user,item,clicks\nd,x,3\nd,y,0\n")
+    line = "recommend compare train.csv --test test.csv --models popularity --k 1 --json"
+    assert run(line.split()) == 0
+    assert [row["mean"] for row in json.loads(capsys.readouterr().out)["scores"]] == [1, 1]
+
+
 def test_a_k_core_of_tables_keeps_each_id_with_its_features():
     ratings = {"user": list("aabbc"), "item": list("zyzyx")}
     films = {"id": list("xyz"), "title": list("XYZ"), "size": [1, 2, 3]}

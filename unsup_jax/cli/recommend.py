@@ -234,6 +234,7 @@ def compare(
             candidates=negatives,
             user_features=data.user_features,
             item_features=data.item_features,
+            are_counts=data.are_counts,
             progress=progress,
         )
     if out:
@@ -318,7 +319,7 @@ def predict_columns(saved: object, table: "uj.io.Table") -> dict[str, "pl.Series
 
 def _split(key: "Array", ratings: "uj.Ratings", split: Split, share: float) -> "uj.splits.Split":
     if not 0 < share < 1:
-        raise ValueError(f"--holdout must be at least 0 and below 1, but is {share}")
+        raise ValueError(f"--holdout must be a share between 0 and 1, but is {share}")
     if split in ("time", "leave-last-out") and ratings.times is None:
         raise ValueError(f"--split {split} needs a column of times: name it with --time")
     return uj.splits.by_name(key, ratings, split, share)

@@ -95,6 +95,7 @@ def compare(
     candidates: int | ArrayLike | None = None,
     user_features: ArrayLike | None = None,
     item_features: ArrayLike | None = None,
+    are_counts: bool = False,
     confidence: float = 0.95,
     progress: parallel.Progress | None = None,
 ) -> Comparison:
@@ -116,6 +117,7 @@ def compare(
         candidates: by default all unseen items are ranked. A number of items to draw beside each
             user's test items, or the candidates themselves as (all users, c), padded with -1.
         user_features, item_features: matrices for "bayes" and "two-tower".
+        are_counts: true if the values say how often. Small counts otherwise look like ratings.
         confidence: of the intervals, which are over users for one fit of each model.
         progress: called with (models done, models).
 
@@ -127,7 +129,9 @@ def compare(
     checks.require_between(confidence, "confidence", 0, 1)
     cutoffs = list(dict.fromkeys(checks.require_count(each, "k") for each in np.ravel(k)))
     named = _named(models)
-    train, test = split = _judged(split)
+    train, test = _checked(split)
+    are_ratings = not are_counts and _are_ratings(train)
+    _, test = split = Split(train, _relevant(train, test, are_ratings))
     users = np.unique(test.users)
     if isinstance(candidates, int | np.integer):
         candidates = splits.sample_candidates(fork(key, 0), split, int(candidates))
@@ -137,7 +141,7 @@ def compare(
     summaries, scores, seconds = [], [], {}
     for name, model in named.items():
         began = time.perf_counter()
-        fitted = _fitted(key, model, train, (user_features, item_features))
+        fitted = _fitted(key, model, train, (user_features, item_features), are_ratings)
         lists = _lists(fitted, train, users, max(cutoffs), candidates)
         seconds[name] = time.perf_counter() - began
         quality = ranking.evaluate(lists, test, users, k=cutoffs, per_user=True)
@@ -170,8 +174,7 @@ def _named(models: Iterable[str] | Mapping[str, Any]) -> dict[str, Any]:
     return named
 
 
-def _judged(split: tuple[Ratings, Ratings]) -> Split:
-    """The split with only those test pairs that a list can and should hold."""
+def _checked(split: tuple[Ratings, Ratings]) -> Split:
     if not isinstance(split, tuple | list) or len(split) != 2:
         raise ValueError("split must be (train, test), such as uj.splits.random gives")
     train, test = map(as_ratings, split)
@@ -179,13 +182,18 @@ def _judged(split: tuple[Ratings, Ratings]) -> Split:
         raise ValueError(
             f"train has the shape {train.shape}, but test has {test.shape}: pass shape="
         )
+    return Split(train, test)
+
+
+def _relevant(train: Ratings, test: Ratings, are_ratings: bool) -> Ratings:
+    """The test pairs that a list can and should hold."""
     pairs = [np.ravel_multi_index((part.users, part.items), part.shape) for part in (test, train)]
     if (is_repeat := np.isin(pairs[0], pairs[1])).all():
         raise ValueError("every test pair is among the training pairs")
     if is_repeat.any():
         log.warning(f"left out {is_repeat.sum():,} test pairs that are among the training pairs")
-    is_relevant = ~is_repeat & (_are_ratings(train) | (test.as_counts().values != 0))
-    return Split(train, test if is_relevant.all() else test.select(is_relevant))
+    is_relevant = ~is_repeat & (are_ratings | (test.as_counts().values != 0))
+    return test if is_relevant.all() else test.select(is_relevant)
 
 
 def _are_ratings(train: Ratings) -> bool:
@@ -194,7 +202,9 @@ def _are_ratings(train: Ratings) -> bool:
     return not (train.is_log or np.isin(values, (0, 1)).all() or holds_counts("", values))
 
 
-def _fitted(key: Array, model: Any, train: Ratings, features: tuple[Any, Any]) -> Any:
+def _fitted(
+    key: Array, model: Any, train: Ratings, features: tuple[Any, Any], are_ratings: bool
+) -> Any:
     if callable(model):
         return model(key, train)
     if not isinstance(model, str | Mapping):
@@ -202,7 +212,7 @@ def _fitted(key: Array, model: Any, train: Ratings, features: tuple[Any, Any]) -
     options = {"method": model} if isinstance(model, str) else dict(model)
     method = options.pop("method", "default")
     feedback = options.pop("feedback", "explicit" if method == "bayes" else "implicit")
-    if feedback == "implicit" and _are_ratings(train):
+    if feedback == "implicit" and are_ratings:
         train = train.replace(values=np.ones_like(train.values))
     if method == "default":
         method = None if feedback == "implicit" else "bayes"

@@ -103,7 +103,7 @@ class Recommender(Record, saved_as="io.recommender.Recommender"):
 
     def fold_in(self, ratings: Mapping[Any, float] | Iterable[Any], user: Ids = "new") -> Self:
         """A recommender for one new user, from `{item: rating}` or from a list of liked items."""
-        items, values = list(ratings), None
+        items, values = [ratings] if isinstance(ratings, str) else list(ratings), None
         if hasattr(ratings, "items"):  # a mapping, or a pandas series
             given = dict(ratings.items())
             items, values = list(given), self._on_scale(list(given.values()))
@@ -139,8 +139,8 @@ class Recommender(Record, saved_as="io.recommender.Recommender"):
         if self._has_intervals:
             low, high = uj.collaborative.interval(self.model, test.users, test.items)
             scores["interval_coverage"] = np.mean((low <= test.values) & (test.values <= high))
-        if self.feedback == "binary" and np.any(test.values):
-            test = test.select(test.values > 0)
+        if self.feedback != "explicit":
+            test = _without_zeros(test)
         users, lists = self._lists_to_judge(test, n)
         quality = uj.ranking.evaluate(lists, test, users)
         scores |= {f"{name}_at_{n}": value for name, value in vars(quality).items()}
@@ -215,7 +215,8 @@ def fit_recommender(
         ratings: a data frame or table, or what `index_ratings` made of one.
         user_features, item_features: tables with a row for each id. "bayes" and "two-tower" learn
             from them, and every method takes titles.
-        method: one of `collaborative.fit`'s, or "two-tower". By default that function's default.
+        method: one of `collaborative.fit`'s, or "two-tower". By default that of `start`, or else
+            that function's default.
         feedback: "explicit", "binary" or "implicit". By default the table tells.
         **options: for `collaborative.fit`, or for `two_tower.fit`.
 
@@ -228,9 +229,9 @@ def fit_recommender(
         data = ratings
     else:
         raise ValueError("these ratings are already indexed: give the features to index_ratings")
-    method, feedback = choose_method(data, method, feedback)
     if isinstance(start := options.get("start"), Recommender):
-        options["start"] = start.model_for(data)
+        options["start"], method = start.model_for(data), method or start.method
+    method, feedback = choose_method(data, method, feedback)
     features = data.user_features, data.item_features
     model = fit_model(key, data.ratings, *features, method, feedback, options)
     if method == TWO_TOWER and model.config.is_contrastive:
@@ -250,10 +251,19 @@ def fit_model(
     options: dict[str, Any],
 ) -> Any:
     """The bare model of either kind. Methods that cannot learn from features go without."""
-    given: dict[str, Any] = {"method": method, "feedback": feedback}
-    if method == TWO_TOWER:
-        is_open = feedback == "implicit" and "config" not in options
-        given = {"loss": "contrastive"} if is_open else {}
     if method in WITH_FEATURES:
-        given |= {"user_features": user_features, "item_features": item_features}
-    return package_of(method).fit(key, ratings, **given | options)
+        options = {"user_features": user_features, "item_features": item_features} | options
+    if method != TWO_TOWER:
+        return uj.collaborative.fit(key, ratings, method=method, feedback=feedback, **options)  # type: ignore[arg-type]
+    is_contrastive = "config" not in options and options.get("loss") in (None, "contrastive")
+    if feedback != "implicit" or not is_contrastive:
+        return uj.two_tower.fit(key, ratings, **options)
+    # To the contrastive loss every row is a pick, which a count of 0 is not.
+    picks, options = _without_zeros(ratings.as_counts()), options | {"loss": "contrastive"}
+    return uj.two_tower.fit(key, picks, **options).replace(seen=ratings.seen)
+
+
+def _without_zeros(ratings: Ratings) -> Ratings:
+    """The pairs whose count or 0/1 value is not 0, or all if that leaves none."""
+    is_picked = np.asarray(ratings.values) != 0
+    return ratings.select(is_picked) if is_picked.any() and not is_picked.all() else ratings
