@@ -5,13 +5,12 @@ import re
 from collections.abc import Sequence
 from typing import Self
 
-import jax
 import numpy as np
 import polars as pl
 
 from unsup_jax.core.record import Record, static
 from unsup_jax.io.tables import ID_NAME, Table, TableLike, as_table, listed
-from unsup_jax.parallel import on_host
+from unsup_jax.parallel import precisely
 from unsup_jax.ratings.outliers import winsorised
 
 log = logging.getLogger(__name__)
@@ -127,8 +126,7 @@ def _rule_for(table: Table, column: str) -> Quantity | Categories | None:
     if is_number or _years(text).count() > len(text) / 2:
         values = _quantities(table, column, is_year=not is_number)
         missing = np.isnan(values)
-        with jax.enable_x64(True):
-            fill = float(on_host(winsorised, values[~missing, None]).mean())
+        fill = float(precisely(winsorised, values[~missing, None]).mean())
         return Quantity(column, not is_number, fill, bool(missing.any()))
     separator = next((mark for mark in LIST_SEPARATORS if _separates(mark, text)), None)
     if separator is None and _is_free_text(text):

@@ -117,8 +117,7 @@ def precisely(function: Callable[..., Result], *arguments: object) -> Result:
     """The same, but in float64 on the host, also for arrays that a trace closes over."""
     if _are_on_device(arguments):
         return jax.jit(function)(*arguments)
-    with jax.core.eval_context(), jax.enable_x64(True):
-        return parallel.on_host(function, *arguments)
+    return parallel.precisely(function, *arguments)
 
 
 def _are_on_device(arguments: object) -> bool:
