@@ -81,12 +81,12 @@ class Convolutional(nn.Module):
 
 
 def minatar(env_id: str, repeats: int) -> None:
-    """PQN's preset, and the same with only the network changed."""
+    """PQN's preset, and the same with purejaxql's network in place of its own."""
     env, params = uj.envs.make(env_id)
     ours, sides = uj.dqn.preset(env), []
     for name, config, rounds in [
         ("unsup_jax", ours, 16),
-        ("nn.Conv and layer norms", ours.replace(network=Convolutional(env.num_actions)), 2),
+        ("nn.Conv and layer norms", ours.replace(network=Convolutional(env.num_actions)), 4),
     ]:
         run = partial(uj.run, uj.dqn.algorithm(env, config).replace(result=no_model), KEY, params)
         sides.append((Side(name, partial(run, steps=rounds)), rounds * config.round_steps))

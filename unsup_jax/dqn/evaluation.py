@@ -1,8 +1,8 @@
 """Greedy evaluations between rounds, and the agent that they pick."""
 
-from functools import partial, reduce
+from functools import reduce
 from itertools import pairwise
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any, Protocol, cast
 
 import jax
 import jax.numpy as jnp
@@ -18,8 +18,6 @@ from unsup_jax.dqn.modules import Params
 from unsup_jax.dqn.scales import Scales
 from unsup_jax.dqn.state import Setup, State, Tally
 from unsup_jax.envs.descriptions import Description
-
-Tree = TypeVar("Tree")
 
 
 class Rounds(Protocol):
@@ -89,11 +87,11 @@ class Evaluated(Record):
 
         def play(turn: Any, standings: Standings) -> Standings:
             best = standings.best_params, standings.best_scales
-            player = _where(turn == 0, (state.learner.params, state.scales), best)
+            player = schedule.select(turn == 0, (state.learner.params, state.scales), best)
             key = fork(state.evaluation_key, turn)
             score = self.rounds.score(ActionValues(setup.network, *player), key, data)
             noted = _noted(setup, standings, state, score)
-            return _where(turn == 0, noted, standings.replace(best_return=score))
+            return schedule.select(turn == 0, noted, standings.replace(best_return=score))
 
         turns = 1 + ((standings.count == evaluations - 1) & (evaluations > 1))
         if self.stepping == "host":
@@ -131,7 +129,7 @@ def _noted(setup: Setup, past: Standings, state: State, score: Array) -> Standin
     )
     history = jax.tree.map(lambda all_, new: all_.at[past.count].set(new), past.history, entry)
     diverged = past.diverged | (tally.faults > 0) | ~jnp.isfinite(tally.loss)
-    params, scales, best = _where(
+    params, scales, best = schedule.select(
         diverged | (score < past.best_return),
         (past.best_params, past.best_scales, past.best_return),
         (state.learner.params, state.scales, score),
@@ -156,11 +154,6 @@ def _agent(rounds: Rounds, state: State, standings: Standings, data: Any) -> Age
         final_scales=state.scales,
         trained_in=rounds.describe(data),
     )
-
-
-@jax.jit
-def _where(condition: Array, if_so: Tree, if_not: Tree) -> Tree:
-    return jax.tree.map(partial(jnp.where, condition), if_so, if_not)
 
 
 def _no_model(state: State, data: Any) -> None:

@@ -38,16 +38,17 @@ class QNetwork(nn.Module):
 
     @nn.compact
     def __call__(self, observations: Array) -> Array:
+        # `maximum` is the ReLU whose gradient is a product, which a CPU does faster than a choice.
         x = observations.T  # an image becomes (channels, width, height, batch)
         for channels in self.channels:
             if x.ndim == 4 and min(x.shape[1:3]) >= KERNEL:
-                x = nn.relu(Linear(channels)(_patches(x)))
+                x = jnp.maximum(Linear(channels)(_patches(x)), 0)
         x = x.reshape(-1, len(observations))
         for width in self.hidden:
             x = Linear(width)(x)
             if self.layer_norm:
                 x = nn.LayerNorm(reduction_axes=0, feature_axes=0)(x)
-            x = nn.relu(x)
+            x = jnp.maximum(x, 0)
         # Q starts near 0, so that the first targets hold the rewards and little noise.
         q = Linear(self.num_actions + self.dueling, gain=1e-3)(x)
         if self.dueling:

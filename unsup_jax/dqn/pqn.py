@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from unsup_jax.core.keys import fork
+from unsup_jax.core.keys import fork, random_bits
 from unsup_jax.dqn import parts, schedule
 from unsup_jax.dqn.formulas import Transition, lambda_returns, td_target
 from unsup_jax.dqn.state import Learner, Setup, State, Steps, Tally
@@ -24,7 +24,7 @@ def learn(setup: Setup, key: Array, state: State, steps: Steps, q: Array) -> tup
 
     count = config.round_updates * config.batch_size
     epochs = jax.random.split(fork(key, 1), -(-count // config.round_steps))
-    rows = jax.vmap(lambda key: jax.random.permutation(key, config.round_steps))(epochs)
+    rows = jax.vmap(_shuffled, (0, None))(epochs, returns.shape)
 
     def batch(rows: Array) -> Batch:
         observation, action, target = (
@@ -38,6 +38,17 @@ def learn(setup: Setup, key: Array, state: State, steps: Steps, q: Array) -> tup
     batches = map_runs(batch, rows.ravel()[:count].reshape(-1, config.batch_size))
     learner, _, tally = fit_batches(setup, fork(key, 2), state, batches)
     return learner, tally
+
+
+def _shuffled(key: Array, shape: tuple[int, ...]) -> Array:
+    """Each step of a round once. The environments take turns, each at times of its own.
+
+    That spreads a mini-batch over as many episodes as can be, and spares a long sort.
+    """
+    times, envs = shape
+    order = jnp.argsort(random_bits(fork(key, 0), (times, 1)), axis=0)
+    lag = jnp.int32(random_bits(fork(key, 1), (envs,)) % times)
+    return (order + lag) % times * envs + jnp.arange(envs)
 
 
 def _one_step_targets(setup: Setup, key: Array, state: State, steps: Steps, q: Array) -> Array:

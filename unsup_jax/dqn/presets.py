@@ -47,12 +47,12 @@ _PQN = Config(
     steps_per_update=64,
     batch_size=128,  # so each step is fitted twice
     warmup_steps=0,
-    hidden=(128,),
+    hidden=(64,),
     layer_norm=True,
     learning_rate=1e-3,
     learning_rate_decay=1.0,
+    epsilon_end=0.05,  # with less, an agent may stay for ever on a plateau
     epsilon_fraction=0.1,
-    evaluations=5,
     evaluation_episodes=32,
 )
 _IMAGE_PRESETS = {
@@ -78,8 +78,8 @@ _PQN_FOR_VECTORS = _PQN.replace(
     round_steps=1024,
     steps_per_update=32,
     hidden=(64, 64),
+    epsilon_end=0.01,
     epsilon_fraction=0.2,
-    evaluations=20,
 )
 
 

@@ -1,6 +1,7 @@
 """Schedule: the forms of a branch, a scan and a product that suit each kind of device."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import jax
@@ -8,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
-from unsup_jax.parallel import by_schedule
+from unsup_jax.parallel import by_schedule, on_cpu
 
 Result = TypeVar("Result")
 Carry = TypeVar("Carry")
@@ -22,8 +23,13 @@ def choose(
     """`lax.cond`. An accelerator computes both sides, since a branch makes its host wait."""
     if isinstance(condition, bool):
         return if_so() if condition else if_not()
-    branch: Any = by_schedule(cpu=lax.cond, accelerator=_select)
-    return branch(condition, if_so, if_not)
+    return lax.cond(condition, if_so, if_not) if on_cpu() else select(condition, if_so(), if_not())
+
+
+@jax.jit
+def select(condition: Array, if_so: Result, if_not: Result) -> Result:
+    """`jnp.where` for pytrees."""
+    return jax.tree.map(partial(jnp.where, condition), if_so, if_not)
 
 
 def loop_lengths(count: Array, least: int, most: int) -> list[Any]:
@@ -45,10 +51,6 @@ def product(kernel: Array, x: Array) -> Array:
     """`kernel @ x`, of matrices."""
     multiply: Any = by_schedule(cpu=_product_on_cpu, accelerator=jnp.matmul)
     return multiply(kernel, x)
-
-
-def _select(condition: Array, if_so: Callable[[], Result], if_not: Callable[[], Result]) -> Result:
-    return jax.tree.map(lambda so, not_so: jnp.where(condition, so, not_so), if_so(), if_not())
 
 
 def _scan_packed(step: Callable[..., Any], carry: Any, inputs: Any) -> tuple[Any, Any]:
@@ -83,4 +85,6 @@ def _derivative(point: tuple[Array, Array], change: tuple[Array, Array]) -> tupl
     (kernel, x), (kernel_change, x_change) = point, change
     if x.shape[1] > 16 * len(x):  # a convolution's patches
         kernel_change = via_transpose(kernel_change)
-    return kernel @ x, kernel_change @ x + via_transpose(kernel) @ x_change
+    change = kernel_change @ x + via_transpose(kernel) @ x_change
+    # A transposition that is folded into a product sends it to a slow kernel.
+    return kernel @ x, lax.optimization_barrier(change)
