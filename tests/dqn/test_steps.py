@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from unsup_jax import dqn, envs
-from unsup_jax.dqn import buffer, networks, schedule, state
+from unsup_jax.dqn import buffer, clocks, networks, pqn, schedule, state
 
 KEY = jax.random.key(0)
 
@@ -125,6 +125,28 @@ def test_rare_readings_stay_apart_however_rare(rare, unit, usual):
     scales = fitted_scales(unit * (usual + readings.reshape(3, -1, 1)))
     encoded = encode(scales, unit * (usual + np.arange(3.0)[:, None]))[:, 0]
     np.testing.assert_allclose(np.abs(encoded), [0, 2.5, 5], atol=0.05)
+
+
+@pytest.mark.parametrize(
+    ("second", "terminates"),
+    [([1, 2, 3], True), ([-1, -2, -3], True), ([1, 2, 2], False), ([1, 0, 1], False)],
+    ids=["time", "time left", "beyond at one cut only", "phase"],
+)
+def test_a_time_limit_terminates_only_where_the_observation_shows_it(second, terminates):
+    """Two episodes of three steps. The first feature is noise, and the second may be a clock."""
+    first = np.sign(second[0]) * np.arange(1, 4) if second[1] else second
+    seen = np.stack([np.tile([[0], [9], [4], [5]], 2), np.c_[[0, *first], [0, *second]]], -1)
+    ended, never = np.tile([[False], [False], [True]], 2), np.zeros((3, 2, 1), bool)
+    steps = state.Steps(seen[:-1], None, ended, None, seen[1:, :, None], never)
+    scales = fitted_scales(seen[:-1])
+    steps, _ = jax.jit(clocks.end_at_limits)(steps, scales, clocks.candidates(scales))
+    np.testing.assert_array_equal(steps.terminated[..., 0], ended & terminates)
+
+
+@pytest.mark.parametrize("shape", [(6, 4), (7, 1)])
+def test_a_pass_of_pqn_takes_each_step_once(shape):
+    rows = np.ravel(jax.jit(pqn._shuffled, static_argnums=1)(KEY, shape)).tolist()
+    assert rows != sorted(rows) == list(range(np.prod(shape)))
 
 
 def test_pixels_are_mapped_to_0_and_1_however_few_are_lit():

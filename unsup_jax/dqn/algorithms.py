@@ -8,7 +8,7 @@ from jax import Array
 from unsup_jax.core.algorithm import Info
 from unsup_jax.core.keys import fork
 from unsup_jax.core.record import Record
-from unsup_jax.dqn import acting, buffer, evaluation, parts, pqn, replay, schedule
+from unsup_jax.dqn import acting, buffer, clocks, evaluation, parts, pqn, replay, schedule
 from unsup_jax.dqn.agent import ActionValues, Agent
 from unsup_jax.dqn.scales import Scales
 from unsup_jax.dqn.state import Actors, Learner, Setup, State, Steps, Tally
@@ -67,6 +67,7 @@ def begin(setup: Setup, key: Array, actors: Actors) -> State:
         actors=actors,
         learner=Learner(params, params if replays else {}, optimizer_state),
         scales=scales,
+        clocks=clocks.candidates(scales),
         buffer=buffer.empty(capacity, task.observation_shape, tried),
         priorities=jnp.zeros(capacity, jnp.float32) if config.prioritized else None,
         tally=Tally.zero(),
@@ -77,15 +78,17 @@ def begin(setup: Setup, key: Array, actors: Actors) -> State:
 def learn(setup: Setup, key: Array, state: State, steps: Steps, q: Array) -> tuple[State, Info]:
     """Take in a round's steps and their Q-values, and make the updates that they have earned."""
     config, steps_done = setup.config, state.steps + setup.config.round_steps
-    rows = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), steps)
     actors, returns, faded = acting.running_returns(state.actors, steps, config.gamma)
 
     # An earlier agent's units are kept, since its parameters were fitted to them.
     share = config.round_steps / jnp.float32(steps_done) if setup.start is None else 0
     learning = (state.steps > config.warmup_steps) | (setup.start is not None)
-    scales = state.scales.including(rows.observation, share).including_returns(faded, learning)
-    state = state.replace(actors=actors, scales=scales)
+    scales = state.scales.including(jax.lax.collapse(steps.observation, 0, 2), share)
+    scales = scales.including_returns(faded, learning)
+    steps, found = clocks.end_at_limits(steps, scales, state.clocks)
+    state = state.replace(actors=actors, scales=scales, clocks=found)
     if config.method == "dqn":
+        rows = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), steps)
         state = state.replace(
             buffer=buffer.store(state.buffer, rows, state.steps),
             priorities=buffer.admit(state.priorities, config.round_steps, state.steps),

@@ -82,6 +82,7 @@ class State(Record):
     actors: Actors  # none where transitions are recorded
     learner: Learner
     scales: Scales
+    clocks: Array | None  # which features may be showing the time
     buffer: Steps  # of no rows, unless actors fill it for replay
     priorities: Array | None  # None where replay is uniform
     tally: Tally
