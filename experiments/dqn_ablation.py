@@ -1,4 +1,4 @@
-"""What replay, soft updates, mini-batches and a falling ε each add to DQN, on CartPole."""
+"""What replay, soft updates, mini-batches and a falling ε each add to DQN, in parking a truck."""
 
 import argparse
 from pathlib import Path
@@ -9,17 +9,19 @@ import numpy as np
 import unsup_jax as uj
 from unsup_jax.plot.learning import draw_curve
 
-BASE = uj.dqn.textbook().replace(steps=60_000, num_envs=4, normalize=True, evaluations=15)
+BASE = uj.dqn.textbook().replace(
+    steps=60_000, num_envs=4, normalize=True, gamma=0.98, tau=0.001, evaluations=10
+)
 CHANGES = {
     "replay": {"only the last 64 steps": {"buffer_size": 64}},
-    "soft updates": {"no target network": {"tau": 1.0}, "τ = 0.001": {"tau": 0.001}},
-    "mini-batch size": {"4": {"batch_size": 4}, "256": {"batch_size": 256}},
+    "soft updates": {"no target network": {"tau": 1.0}},
+    "mini-batch size": {"4": {"batch_size": 4}},
     "ε decay": {"always 0.01": {"epsilon_start": 0.01}, "always 1": {"epsilon_end": 1.0}},
 }
 
 
 def train(config: uj.dqn.Config, seeds: int, label: str) -> list[uj.dqn.Agent]:
-    env, params = uj.envs.make("CartPole-v1")
+    env, params = uj.envs.make("Truck-v0")
     keys = jax.random.split(jax.random.key(0), seeds)
     agents = uj.parallel.map_threads(lambda key: uj.dqn.train(key, env, params, config), keys)
     curves = np.array([agent.history.evaluation_return for agent in agents])
@@ -33,7 +35,7 @@ def train(config: uj.dqn.Config, seeds: int, label: str) -> list[uj.dqn.Agent]:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--out", type=Path, default=Path("results"))
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
