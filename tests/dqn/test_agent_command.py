@@ -73,6 +73,8 @@ def test_a_diverged_run_never_wins_a_sweep(command, tmp_path):
         ("Cartpole", "did you mean CartPole-v1"),
         ("Pendulum-v1", "discrete actions"),
         ("CartPole-v1 --gamma 0.9,1.5", "gamma must be"),
+        ("Breakout-MinAtar --tau 0.1,0.2", "--tau has no effect on pqn: add --method dqn"),
+        ("CartPole-v1 --trace-decay 0.9", "--trace-decay has no effect on dqn: add --method pqn"),
         ("CartPole-v1 --learning-rate 1e30", "diverged"),
     ],
 )

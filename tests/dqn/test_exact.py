@@ -59,6 +59,31 @@ def test_a_time_limit_bootstraps_from_the_final_observation():
     np.testing.assert_allclose(uj.dqn.q_values(agent, STATES), exact(), atol=0.1)
 
 
+def test_a_time_limit_that_the_observation_shows_ends_the_return():
+    """Both actions go right, so the state tells the time. Each of three steps pays 1."""
+    ahead = np.tile(np.minimum(np.arange(1, 7), 5)[:, None, None], (1, 2, 2))
+    mdp = uj.mdp.sparse(ahead, np.full(ahead.shape, 0.5), np.ones(6))
+    params = uj.envs.from_mdp(mdp, start=1)[1].replace(max_steps_in_episode=3)
+    agent = uj.dqn.train(KEY, ENV, params, CONFIG.replace(gamma=0.99))
+    q = uj.dqn.q_values(agent, STATES[1:4]).max(1)
+    np.testing.assert_allclose(q, [1 + 0.99 + 0.99**2, 1.99, 1], atol=0.01)
+
+
+def test_the_score_is_not_the_luckiest_evaluation():
+    """A network that does not learn is evaluated alike each time, and then in other episodes."""
+    params = uj.envs.from_mdp(uj.mdp.mars_rover(0.5, np.sqrt(np.arange(6))))[1]
+    agent = uj.dqn.train(KEY, ENV, params, CONFIG.replace(learning_rate=0))
+    assert agent.metrics["score"] == agent.score
+    assert agent.score not in agent.history.evaluation_return
+
+
+def test_a_run_that_diverges_says_so_even_if_its_numbers_stay_finite():
+    agent = uj.dqn.train(KEY, ENV, ROVER, CONFIG.replace(learning_rate=300))
+    assert np.isfinite(agent.history.loss).all()
+    assert agent.diverged and agent.failed and np.isnan(agent.score)
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(agent.weights))
+
+
 def test_every_action_is_learnt_without_exploring():
     start = np.full(6, 1 / 6, np.float32)
     config = REFINED.replace(epsilon_start=0, epsilon_end=0)
@@ -128,6 +153,8 @@ def test_a_start_is_continued_and_not_replaced():
     np.testing.assert_array_equal(*(uj.dqn.q_values(each, range(6)) for each in (kept, first)))
     tuned = uj.dqn.fit(KEY, recordings(0.4), start=first)
     np.testing.assert_allclose(uj.dqn.q_values(tuned, range(6)), exact(0.4), atol=2.5)
+    traced = jax.eval_shape(lambda key: uj.dqn.fit(key, recordings(), start=first), KEY)
+    assert traced.config.hidden == OFFLINE.hidden
     with pytest.raises(ValueError, match="start has another network"):
         uj.dqn.fit(KEY, recordings(), OFFLINE.replace(hidden=(3,)), start=first)
 

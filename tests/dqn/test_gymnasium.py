@@ -63,12 +63,23 @@ def test_the_hosts_perceptron_chooses_as_the_compiled_one_does(shape, categories
 
 def test_the_command_trains_and_plays(tmp_path, capsys):
     model = str(tmp_path / "agent.uj")
-    train = ["agent", "train", "Blackjack-v1", "--steps", "6000", "--hidden", "16"]
+    train = [
+        "agent",
+        "train",
+        "Blackjack-v1",
+        "--steps",
+        "6000",
+        "--hidden",
+        "16",
+        "--num-envs",
+        "2",
+    ]
     assert cli.run([*train, "--model", model]) == 0
     capsys.readouterr()
     assert cli.run(["agent", "play", model, "--episodes", "2000", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["mean_return"] > -0.25  # at random, −0.4
     assert uj.dqn.act(uj.load(model), (20, 5, 0)) == 0
+    assert uj.load(model).config.num_envs == 2
 
 
 def test_what_does_not_suit_is_named():
@@ -78,6 +89,8 @@ def test_what_does_not_suit_is_named():
         (gymnasium.make("Pendulum-v1"), {}, "discrete actions, but those of Pendulum-v1 are Box"),
         (talker, {}, "Rover observes Dict.*Text"),
         (gymnasium.make_vec("CartPole-v1", 2), {}, "but is a CartPoleVectorEnv"),
+        ([Rover()] * 2, {}, "one environment twice"),
+        ([Rover(), gymnasium.make("CartPole-v1")], {}, "the spaces of .*CartPole.* differ"),
         (Rover(), {"every_action": True}, "every_action needs a gymnax environment"),
     ]:
         with pytest.raises(ValueError, match=message):

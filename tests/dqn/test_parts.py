@@ -69,6 +69,9 @@ def test_a_ready_made_optimizer_is_used_as_given_with_its_extra_arguments():
         ({"loss": lambda error: (error, error)}, "loss must return one number.*a tuple"),
         ({"network": nn.BatchNorm(False)}, "batch statistics"),
         ({"network": nnx.BatchNorm(6, rngs=nnx.Rngs(0))}, "batch statistics"),
+        ({"loss": lambda q, target: q - target}, r"loss must be a function of \(error\)"),
+        ({"network": lambda rngs: nnx.Sequential(lambda x: (x, x))}, r"gives shape \(\(1, 6\), "),
+        ({"network": nn.Dense}, "not its class"),
         ({"network": "mlp"}, "network must be a flax module"),
     ],
 )

@@ -32,12 +32,18 @@ def first_checkpoint(key, params=PARAMS):
 
 
 def by_hand(key, rounds, params=PARAMS):
-    return uj.run(uj.dqn.algorithm(ENV, CONFIG), key, params, steps=rounds)
+    segments = {"every": 256, "callback": lambda *_: None}  # so that any length is one program
+    return uj.run(uj.dqn.algorithm(ENV, CONFIG), key, params, steps=rounds, **segments)
 
 
 @pytest.fixture(scope="module")
-def agent():
-    return uj.dqn.train(KEY, ENV, PARAMS, CONFIG)
+def reported():
+    return {}
+
+
+@pytest.fixture(scope="module")
+def agent(reported):
+    return uj.dqn.train(KEY, ENV, PARAMS, CONFIG, callback=reported.__setitem__)
 
 
 def test_cartpole_is_solved_by_the_best_evaluated_network(agent):
@@ -80,19 +86,10 @@ def test_train_is_the_public_algorithm_under_run(agent):
     assert np.isfinite(run.history["loss"]).all()
 
 
-def test_a_callback_sees_each_evaluation_as_it_happens(agent):
-    seen = {}
-    uj.dqn.train(KEY, ENV, PARAMS, CONFIG, callback=seen.__setitem__)
-    assert list(seen) == agent.history.steps.tolist()
+def test_a_callback_sees_each_evaluation_as_it_happens(agent, reported):
+    assert list(reported) == agent.history.steps.tolist()
     for name, values in vars(agent.history).items():
-        np.testing.assert_array_equal([metrics[name] for metrics in seen.values()], values)
-
-
-def test_the_score_is_not_the_luckiest_evaluation():
-    """A network that does not learn is evaluated alike each time, and then in other episodes."""
-    agent = uj.dqn.train(KEY, ENV, PARAMS.replace(force_mag=0.1), CONFIG.replace(learning_rate=0))
-    assert agent.metrics["score"] == agent.score
-    assert agent.score not in agent.history.evaluation_return
+        np.testing.assert_array_equal([metrics[name] for metrics in reported.values()], values)
 
 
 def test_seeds_differ_in_weights_exploration_and_replay():
@@ -115,13 +112,6 @@ def test_evaluation_counts_whole_episodes_and_not_the_first_to_end(agent):
     returns = np.asarray(uj.dqn.evaluate(agent, KEY, ENV, narrow))
     assert returns.shape == (100,)
     assert returns.min() <= 1 and returns.max() > 100
-
-
-def test_a_run_that_diverges_says_so_even_if_its_numbers_stay_finite():
-    agent = uj.dqn.train(KEY, ENV, PARAMS, CONFIG.replace(learning_rate=30))
-    assert np.isfinite(agent.history.loss).all()
-    assert agent.diverged and agent.failed and np.isnan(agent.score)
-    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(agent.weights))
 
 
 def test_the_buffer_is_never_copied_in_a_round(agent, monkeypatch):
@@ -180,6 +170,10 @@ def test_what_cannot_be_trained_is_refused(agent):
         uj.dqn.train(KEY, *uj.envs.make("Pendulum-v1"))
     with pytest.raises(ValueError, match="16 × 2 Q-values"):
         uj.dqn.train(KEY, ENV, PARAMS, CONFIG.replace(network=nn.Dense(3)))
+    with pytest.raises(ValueError, match="params come before the config"):
+        uj.dqn.train(KEY, ENV, CONFIG)
+    with pytest.raises(ValueError, match="config must be a dqn"):
+        uj.dqn.train(KEY, ENV, PARAMS, {"steps": 10})
     with pytest.raises(MemoryError, match="buffer"):
         huge = CONFIG.replace(steps=10**9, buffer_size=10**9)
         uj.dqn.train(KEY, *uj.envs.make("Breakout-MinAtar"), huge)

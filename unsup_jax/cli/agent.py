@@ -40,7 +40,7 @@ def _switch(name: str, text: str) -> Parameter:
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Learning:
     steps: Annotated[Integers, Parameter(help="Actions taken in all.")] = None
-    learning_rate: Annotated[Floats, Parameter(help="Adam's, at the start.")] = None
+    learning_rate: Annotated[Floats, Parameter(help="At the start.")] = None
     gamma: Annotated[Floats, Parameter(help="The discount, below 1.")] = None
     tau: Annotated[Floats, Parameter(help="How far an update moves the target network.")] = None
     epsilon_fraction: Annotated[Floats, Parameter(help="The share of steps while ε falls.")] = None
@@ -64,6 +64,10 @@ class Learning:
 
 
 PRESET = Learning()
+ONLY_FOR = {
+    "dqn": ("tau", "buffer_size", "n_step", "double", "prioritized", "every_action"),
+    "pqn": ("trace_decay",),
+}
 
 
 @app.command
@@ -102,11 +106,14 @@ def train(
         preset = earlier.config
     else:
         preset = uj.dqn.textbook() if textbook else uj.dqn.preset(environment, method)
+    _require_effect(learning, preset.method)
     options = vars(learning) | {"hidden": learning.hidden and tuple(learning.hidden)}
 
     def fit(key: Any, setting: dict[str, Any], **hooks: Any) -> "uj.dqn.Agent":
-        config = preset.replace(**setting)  # runs side by side cannot share a Gymnasium environment
-        return uj.dqn.train(key, *uj.envs.make(env), config, start=earlier, **hooks)
+        world = environment
+        if params is None:  # Gymnasium's hold their state, so each run needs its own
+            world = [uj.envs.make(env)[0] for _ in range(setting.get("num_envs", 1))]
+        return uj.dqn.train(key, world, params, preset.replace(**setting), start=earlier, **hooks)
 
     key = jax.random.key(seed)
     if dataclasses.replace(sweep, checkpoint=None).wanted(options):
@@ -178,6 +185,14 @@ def predict_columns(agent: "uj.dqn.Agent", table: "uj.io.Table") -> dict[str, An
     logger.info(f"{table.source}: an observation is {listed(names)}, in this order")
     observations = table.numbers(names).reshape(-1, *agent.observation_shape)
     return {"action": uj.dqn.act(agent, observations)}
+
+
+def _require_effect(learning: Learning, method: str) -> None:
+    for other, names in ONLY_FOR.items():
+        for name in names:
+            if other != method and getattr(learning, name) is not None:
+                flag = name.replace("_", "-")
+                raise ValueError(f"--{flag} has no effect on {method}: add --method {other}")
 
 
 def _load_agent(path: Path) -> "uj.dqn.Agent":

@@ -1,5 +1,6 @@
 """Entry: an agent's options, and the checks on them."""
 
+import inspect
 import math
 from collections.abc import Callable
 from typing import Any, Literal, Self, get_args
@@ -123,6 +124,7 @@ class Config(Record, saved_as="dqn.Config"):
         length = self.epsilon_fraction * self.steps
         return epsilon_at(jnp.float32(step), self.epsilon_start, self.epsilon_end, length)
 
+    @jax.ensure_compile_time_eval()  # an agent's own config holds arrays, which are checked too
     def resolved(self) -> "Config":
         """The config as it runs: checked, in whole rounds, with float32 for what may be traced."""
         counts = {name: _count(getattr(self, name), name) for name in _COUNTS}
@@ -163,9 +165,9 @@ class Config(Record, saved_as="dqn.Config"):
 
     def _check_parts(self) -> None:
         checks.require_choice(self.method, "method", get_args(Method))
-        for name in ("explore", "target", "loss", "optimizer"):
-            if not isinstance(part := getattr(self, name), Optimizer | None) and not callable(part):
-                raise ValueError(f"{name} must be a function, but is {part!r}")
+        for name, arguments in _PARTS.items():
+            if not isinstance(part := getattr(self, name), Optimizer | None):
+                _require_function(part, name, arguments)
         if self.loss and self.huber:
             raise ValueError("huber has no effect on your own loss: leave one of them out")
         for name in ("every_action", "prioritized"):
@@ -177,6 +179,12 @@ class Config(Record, saved_as="dqn.Config"):
             )
 
 
+_PARTS = {
+    "explore": ("key", "q", "epsilon"),
+    "target": ("transition", "online", "target"),
+    "loss": ("error",),
+    "optimizer": ("learning_rate",),
+}
 _COUNTS = (
     "steps",
     "num_envs",
@@ -198,6 +206,14 @@ _SHARES = (
     "epsilon_fraction",
     "persistence",
 )
+
+
+def _require_function(part: Any, name: str, arguments: tuple[str, ...]) -> None:
+    try:
+        inspect.signature(part).bind(*arguments)
+    except TypeError as error:
+        expected = ", ".join(arguments)
+        raise ValueError(f"{name} must be a function of ({expected}): {error}") from None
 
 
 def _count(value: Any, name: str, least: int = 1) -> int:

@@ -115,6 +115,8 @@ def build_network(config: Config, num_actions: int) -> Network:
             return LinenNetwork(chosen)
         case nnx.Module():
             return NnxNetwork(chosen)
+    if isinstance(chosen, type) and issubclass(chosen, nn.Module):
+        raise ValueError(f"network must be a flax module, not its class: {chosen.__name__}(...)")
     if not callable(chosen):
         raise ValueError(f"network must be a flax module, but is a {type(chosen).__name__}")
     return NnxNetwork(Partial(chosen))

@@ -59,7 +59,7 @@ def optimizer(config: Config) -> optax.GradientTransformationExtraArgs:
 def require_q_values(setup: Setup, params: Params, inputs: Array) -> None:
     """Refuse a network that does not give a value for every action, or is not `setup.start`'s."""
     if setup.config.network is not None:
-        shape = jnp.shape(jax.eval_shape(setup.network.apply, params, inputs))
+        shape = jax.tree.map(jnp.shape, jax.eval_shape(setup.network.apply, params, inputs))
         if shape != (len(inputs), setup.task.num_actions):
             raise ValueError(
                 f"the network must map {len(inputs)} observations to {len(inputs)} × "

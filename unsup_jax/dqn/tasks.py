@@ -6,6 +6,7 @@ from typing import Any
 import jax
 
 from unsup_jax.dqn.agent import Agent
+from unsup_jax.dqn.config import Config
 from unsup_jax.dqn.state import Task
 from unsup_jax.envs.hosted import Hosted
 from unsup_jax.envs.registry import is_gymnasium
@@ -14,6 +15,8 @@ from unsup_jax.envs.simulator import Simulator
 
 def open_task(env: Any, env_params: Any) -> tuple[Simulator | Hosted, Any, Task]:
     """The environment as an agent sees it, its parameters, and its shapes."""
+    if isinstance(env_params, Config):
+        raise ValueError("params come before the config: pass None for the environment's own")
     if is_gymnasium(env):
         if env_params is not None:
             raise ValueError("a Gymnasium environment takes no params: pass None")

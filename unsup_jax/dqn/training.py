@@ -146,6 +146,8 @@ def _in_environment(
 def _chosen(config: Config | None, start: Agent | None, default: Config) -> Config:
     if start is not None and not isinstance(start, Agent):
         raise ValueError(f"start must be an Agent, but is a {type(start).__name__}")
+    if config is not None and not isinstance(config, Config):
+        raise ValueError(f"config must be a dqn.Config, but is a {type(config).__name__}")
     return config or (start.config if start else default)
 
 

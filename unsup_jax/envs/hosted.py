@@ -28,6 +28,11 @@ class Hosted:
         first = self.envs[0]
         self.name = first.spec.id if first.spec else type(first.unwrapped).__name__
         actions, observations = first.action_space, first.observation_space
+        if len({id(each.unwrapped) for each in self.envs}) < len(self.envs):
+            raise ValueError("the list holds one environment twice: make each on its own")
+        for other in self.envs:
+            if (other.action_space, other.observation_space.shape) != (actions, observations.shape):
+                raise ValueError(f"the spaces of {other} differ from those of {first}")
         if not isinstance(actions, spaces.Discrete):
             raise ValueError(f"DQN needs discrete actions, but those of {self.name} are {actions}")
         shapes: list[Any] = [leaf.shape for leaf in _leaves(observations)]
