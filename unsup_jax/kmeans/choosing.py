@@ -92,7 +92,7 @@ def choose_k(
         fitter = running.fitter(key, rows, weights, options, share_rows=len(ks) == 1)
         return parallel.map_threads(fitter, ks, progress if len(ks) == len(candidates) else None)
 
-    def judged(total: float) -> np.ndarray:
+    def judged(total: float) -> Any:
         if callable(criterion):
             return np.array([float(criterion(model)) for model in models])
         if criterion == "silhouette":
