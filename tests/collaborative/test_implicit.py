@@ -6,6 +6,7 @@ from unittest import mock
 import jax
 import numpy as np
 import pytest
+import scipy.sparse
 
 import unsup_jax as uj
 from tests.collaborative.data import ITEMS, KEY, NEW_USERS, TEST, TRAIN, TRUTH, USERS, dense
@@ -93,6 +94,7 @@ def test_peers_add_their_squared_cosines():
 def test_only_the_few_who_picked_nearly_everything_link_nothing():
     counts = np.array([20] * 100_000 + [300] * 1000 + [50_000] * 3)
     np.testing.assert_array_equal(links.affordable(counts), counts < 50_000)
+    assert links.affordable(np.full(20_000, 120)).mean() > 0.8
 
 
 def test_the_default_records_its_choice_and_matches_the_best_baseline():
@@ -158,6 +160,8 @@ def test_lists_from_a_users_own_factors_or_function():
     for own in (Factors(w, x), lambda user, item: w[user] @ x[item]):
         lists = recommend(own, EVERYONE, 5, seen=PICKS)
         np.testing.assert_array_equal(lists.items, expected[:, :5])
+    matrix = scipy.sparse.coo_array((PICKS.values, (PICKS.users, PICKS.items)), PICKS.shape)
+    np.testing.assert_array_equal(recommend(own, 7, 5, seen=matrix).items, expected[7, :5])
 
 
 @pytest.mark.parametrize(
@@ -166,6 +170,8 @@ def test_lists_from_a_users_own_factors_or_function():
         ({"method": "ease", "feedback": "explicit"}, 'feedback="implicit"'),
         ({"method": "popularity", "rank": 4}, "rank is an option of"),
         ({"method": "gradient", "loss": lambda p, v: p - v}, "only the squared error"),
+        ({"method": "als", "learning_rate": 0.1}, "learning_rate is an option of"),
+        ({"method": "als", "feedback": "binary", "confidence": 2}, "confidence is an option of"),
         ({"method": "ease"}, "takes no steps"),
     ],
 )

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, get_args
+from typing import Any
 
 import chex
 import jax
@@ -11,13 +11,10 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from unsup_jax.collaborative.algebra import einsum, look_up
-from unsup_jax.collaborative.feedback import CONFIDENCE, Feedback, losses, observe, user_weights
-from unsup_jax.collaborative.stages import stage
-from unsup_jax.core import checks
-from unsup_jax.core.algorithm import as_pytree
+from unsup_jax.collaborative.feedback import Feedback, losses, observe, user_weights
 from unsup_jax.core.record import Record
 from unsup_jax.parallel import map_chunks
-from unsup_jax.ratings.matrix import Ratings, as_ratings
+from unsup_jax.ratings.matrix import Ratings
 
 Loss = Callable[[Array, Array], Array]
 """From one pair's ŷ and value to its cost."""
@@ -35,108 +32,22 @@ class Factors(Record, saved_as="collaborative.Factors"):
     mean: Any = 0.0  # added to every score
 
 
-def score(factors: Factors, users: ArrayLike, items: ArrayLike) -> Array:
-    """ŷ for pairs of a user and an item.
-
-    Args:
-        factors: a model's `.factors`, or your own.
-        users, items: indices whose shapes broadcast.
-
-    Returns:
-        For each pair a rating, a logit or an implicit score. NaN where an index is out of range.
-    """
-    users, items = checks.as_numbers(users, "users"), checks.as_numbers(items, "items")
-    return _score(as_factors(factors), users, items)
-
-
-def cost(
-    factors: Factors,
-    ratings: Ratings,
-    regularization: ArrayLike,
-    *,
-    feedback: Feedback = "explicit",
-    bias_regularization: ArrayLike = 0.0,
-    confidence: ArrayLike = CONFIDENCE,
-    loss: Loss | None = None,
-) -> Array:
-    """½ Σ (ŷ − y)² over the observed ratings + (λ/2)(Σ|w_u|² + Σ|x_m|²).
-
-    Args:
-        factors: `Factors(users, items)` of shapes (users, rank) and (items, rank), or a model's.
-        ratings: `Ratings` or a SciPy sparse matrix.
-        regularization: λ.
-        feedback: "binary" has the cross-entropy of sigmoid(ŷ) in place of the squared error.
-            "implicit" sums over every pair, without forming them, and has no biases.
-        bias_regularization: the λ of the biases.
-        confidence: for implicit feedback, the extra weight of a typical observed pair.
-        loss: `(ŷ, y) -> cost` of one rating, in place of the feedback's own.
-
-    Returns:
-        A scalar, which passes `jax.grad`.
-    """
-    checks.require_choice(feedback, "feedback", get_args(Feedback))
-    require_pairwise(loss, feedback)
-    ratings = as_ratings(ratings, implicit=feedback == "implicit" or None)
-    factors = as_factors(factors)
-    require_shapes(factors, *ratings.shape)
-    options = regularization, bias_regularization, confidence, as_pytree(loss)
-    return _cost(factors, ratings, *options, feedback)
-
-
 def bias_of(biases: Array, indices: Array, missing: ArrayLike = jnp.nan) -> Array:
     """The bias at each index, where one number may serve all."""
-    if biases.ndim == 0:
+    if jnp.ndim(biases) == 0:
         return jnp.broadcast_to(biases, indices.shape)
     return look_up(biases, indices, missing)
 
 
-def as_factors(factors: Any) -> Factors:
-    if not isinstance(factors, Factors):
-        raise ValueError(
-            f"factors must be uj.collaborative.Factors(users, items), not {type(factors).__name__}"
-        )
-    return Factors(*(checks.as_numbers(leaf, name) for name, leaf in vars(factors).items()))
-
-
-def require_shapes(factors: Factors, users: int, items: int) -> None:
-    rank = factors.users.shape[-1:]
-    expected = {
-        "users": [(users, *rank)],
-        "items": [(items, *rank)],
-        "user_bias": [(users,), ()],
-        "item_bias": [(items,), ()],
-    }
-    for name, shapes in expected.items():
-        if (shape := getattr(factors, name).shape) not in shapes:
-            raise ValueError(
-                f"factors.{name} has shape {shape}, but ratings by {users} users of {items} items "
-                f"need {shapes[0]}"
-            )
-
-
-def require_pairwise(loss: Loss | None, feedback: Feedback) -> None:
-    """Refuse a loss that cannot be summed over the ratings."""
-    if loss is None:
-        return
-    if feedback == "implicit":
-        raise ValueError(
-            "implicit feedback sums over every pair, which only the squared error allows: "
-            "leave out loss="
-        )
-    if not callable(loss) or jnp.shape(jax.eval_shape(loss, 0.0, 0.0)) != ():
-        raise ValueError("loss must be a function from one prediction and one value to one number")
-
-
-@stage
-def _score(factors: Factors, users: Array, items: Array) -> Array:
+def pair_scores(factors: Factors, users: Array, items: Array) -> Array:
+    """ŷ."""
     chex.assert_rank([factors.users, factors.items], 2)
     vectors = (look_up(factors.users, users) * look_up(factors.items, items)).sum(-1)
     biases = bias_of(factors.user_bias, users) + bias_of(factors.item_bias, items)
     return vectors + biases + factors.mean
 
 
-@partial(jax.jit, static_argnames="feedback")
-def _cost(
+def total_cost(
     factors: Factors,
     ratings: Ratings,
     regularization: Array,
@@ -145,8 +56,9 @@ def _cost(
     loss: Loss | None,
     feedback: Feedback,
 ) -> Array:
+    """The loss on the ratings, or for implicit feedback on every pair, plus the penalties."""
     # Neither the scores nor their gradient hold ratings × rank numbers at once.
-    in_chunks = jax.checkpoint(partial(score, factors))
+    in_chunks = jax.checkpoint(partial(pair_scores, factors))
     scores = map_chunks(in_chunks, _PAIRS_AT_ONCE, ratings.users, ratings.items)
     values, users, items = ratings.values, factors.users, factors.items
     observed = observe(feedback, values, jnp.log1p(values).mean(where=values > 0), confidence)

@@ -66,9 +66,9 @@ def fit(
         loss: for "gradient", `(prediction, value) -> cost` of one rating, in the ratings' units.
             For binary feedback the prediction is a logit.
         optimizer: for "gradient", an optax optimiser, or a function of the rate that makes one.
-        learning_rate: for "gradient" and "bpr", the first rate; 0.1.
+        learning_rate: the first rate of "gradient" (0.1) or "bpr" (0.07).
         start: a model or `Factors` to go on from. The ratings may have more users or items.
-        sharded: for "bayes", "als" and "blend", share the rows among all devices and processes.
+        sharded: share the rows among all devices, and for "bayes" and "als" all processes.
             Each process passes its own part of the ratings, and all pass the same key and options.
         progress: called with (steps done, steps) during an eager call.
 

@@ -1,9 +1,9 @@
 """Bayesian factorisation by Gibbs sampling.
 
-    rating ~ Normal(w · x + biases, 1 / (noise precision × the user's trust))
+    rating ~ Normal(w · x + biases, 1 / (noise precision × the user's precision scale))
 
-The priors on w and x, the noise precision and each user's multiple of it, their trust, are sampled
-along with the vectors, so there is nothing to tune. Steady users then say more than erratic ones.
+The priors on w and x, the noise precision and each user's scale of it are sampled along with the
+vectors, so there is nothing to tune. Steady users then say more than erratic ones.
 """
 
 from typing import Any
@@ -36,8 +36,8 @@ from unsup_jax.collaborative.task import (
 from unsup_jax.core.algorithm import Info
 from unsup_jax.core.record import Record
 
-_TRUST_STRENGTH = 8.0  # the prior on a user's trust counts as this many ratings
-STRANGERS_TRUST = 1 - 2 / _TRUST_STRENGTH  # gives the noise variance that this prior expects
+_SCALE_STRENGTH = 8.0  # the prior on a precision scale counts as this many ratings
+STRANGERS_SCALE = 1 - 2 / _SCALE_STRENGTH  # gives the noise variance that this prior expects
 _INTEREST_RANK = 64
 _MOST_ITERATIONS = 12
 
@@ -56,7 +56,7 @@ class State(Record):
     users: Block
     items: Block
     noise_precision: Array
-    trust: Array  # (users,)
+    precision_scale: Array  # (users,)
     interest: Interest
     kept: Shelf[Draws]
     ages: Array  # (draws,): the step that gave each kept draw
@@ -69,35 +69,41 @@ def init(key: Array, task: Task) -> State:
     # Products as large as the ratings: the priors would shrink small vectors to nothing.
     vectors = starting_vectors(key, task, (settings.rank + 1) ** -0.25)
     given = settings.features, settings.start_noise_precision
-    users, items, precision, trust, ages = _start(
+    users, items, precision, precision_scale, ages = _start(
         vectors, interest, task.statistics, *given, count=settings.draws
     )
-    kept = Shelf.full(_as_draw(users, items, precision, trust), settings.draws)
-    return State(users, items, precision, trust, interest, kept, ages)
+    kept = Shelf.full(_as_draw(users, items, precision, precision_scale), settings.draws)
+    return State(users, items, precision, precision_scale, interest, kept, ages)
 
 
 def step(key: Array, state: State, task: Task) -> tuple[State, Info]:
-    precision, trust, statistics = state.noise_precision, state.trust, task.statistics
-    sizes = _noise_size(state.users), _noise_size(state.items), len(trust) + 1
+    precision, precision_scale, statistics = (
+        state.noise_precision,
+        state.precision_scale,
+        task.statistics,
+    )
+    sizes = _noise_size(state.users), _noise_size(state.items), len(precision_scale) + 1
     noise = normal(key, sum(sizes))
     user_noise, item_noise = noise[: sizes[0]], noise[sizes[0] : -sizes[2]]
 
     given = state.items.vectors, statistics.typical[1], precision, user_noise
-    draw: dict[str, Any] = {"key": key, "stream": 0, "row_weights": precision * trust}
+    draw: dict[str, Any] = {"key": key, "stream": 0, "row_weights": precision * precision_scale}
     users, losses = _update(task, task.by_user, state.users, *given, **draw)
     if task.settings.feedback == "explicit":
-        precision, trust = _sample_noise(
+        precision, precision_scale = _sample_noise(
             precision, losses, statistics.counts[0], noise[-sizes[2] :]
         )
 
     given = users.vectors, statistics.typical[0], precision, item_noise
-    draw = {"key": key, "stream": 1, "column_weights": precision * trust}
+    draw = {"key": key, "stream": 1, "column_weights": precision * precision_scale}
     items, losses = _update(task, task.by_item, state.items, *given, **draw)
 
     slot, ages = draws.make_room(state.ages)
-    kept = state.kept.put(slot, _as_draw(users, items, precision, trust))
+    kept = state.kept.put(slot, _as_draw(users, items, precision, precision_scale))
     loss = losses.sum() * statistics.scale.unit**2
-    return State(users, items, precision, trust, state.interest, kept, ages, loss), {"loss": loss}
+    return State(users, items, precision, precision_scale, state.interest, kept, ages, loss), {
+        "loss": loss
+    }
 
 
 def result(state: State, task: Task) -> Model:
@@ -189,10 +195,10 @@ def _sample_biases(
 def _sample_noise(
     precision: Array, losses: Array, counts: Array, noise: Array
 ) -> tuple[Array, Array]:
-    """Draw each user's trust given half their squared errors, and then the noise precision."""
-    rate = _TRUST_STRENGTH / 2 + precision * losses
-    trust = gamma((_TRUST_STRENGTH + counts) / 2, rate, noise[1:])
-    return gamma(1 + counts.sum() / 2, 0.5 + trust @ losses, noise[0]), trust
+    """Draw each user's precision scale, given half their squared errors, and then the noise's."""
+    rate = _SCALE_STRENGTH / 2 + precision * losses
+    precision_scale = gamma((_SCALE_STRENGTH + counts) / 2, rate, noise[1:])
+    return gamma(1 + counts.sum() / 2, 0.5 + precision_scale @ losses, noise[0]), precision_scale
 
 
 def _noise_size(block: Block) -> int:
@@ -220,13 +226,19 @@ def _start(
         Block(design, design.start(size), jnp.eye(size), start, jnp.zeros_like(design.rated))
         for design, start in zip(designs, vectors, strict=True)
     )
-    trust = jnp.ones_like(counts[0])
-    precision = trust[0] if noise_precision is None else noise_precision * statistics.scale.unit**2
-    return users, items, precision, trust, jnp.full(count, -1, jnp.int32)
+    precision_scale = jnp.ones_like(counts[0])
+    precision = (
+        precision_scale[0]
+        if noise_precision is None
+        else noise_precision * statistics.scale.unit**2
+    )
+    return users, items, precision, precision_scale, jnp.full(count, -1, jnp.int32)
 
 
-def _as_draw(users: Block, items: Block, noise_precision: Array, trust: Array) -> Draws:
-    return Draws(users.vectors, items.vectors, users.prior, items.prior, noise_precision, trust)
+def _as_draw(users: Block, items: Block, noise_precision: Array, precision_scale: Array) -> Draws:
+    return Draws(
+        users.vectors, items.vectors, users.prior, items.prior, noise_precision, precision_scale
+    )
 
 
 _finish = stage(Design.finish)

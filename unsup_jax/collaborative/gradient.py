@@ -9,7 +9,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from unsup_jax.collaborative.algebra import sum_by, take
-from unsup_jax.collaborative.factors import Factors, Loss, cost
+from unsup_jax.collaborative.factors import Factors, Loss, total_cost
 from unsup_jax.collaborative.model import Interest, Model, Scale
 from unsup_jax.collaborative.task import (
     BIAS_REGULARIZATION,
@@ -63,16 +63,15 @@ def _descend(
     state: State, settings: Settings, ratings: Ratings, statistics: Statistics
 ) -> tuple[dict[str, Array], optax.OptState, Array]:
     scale = statistics.scale
+    bias_regularization = BIAS_REGULARIZATION * state.slope * (settings.baseline == "learned")
 
     def objective(params: dict[str, Array]) -> Array:
-        return cost(
+        return total_cost(
             Factors(**params, **state.fixed),
             _standardised(ratings, scale),
             _regularization(settings, statistics, state.slope),
             feedback=settings.feedback,
-            bias_regularization=BIAS_REGULARIZATION
-            * state.slope
-            * (settings.baseline == "learned"),
+            bias_regularization=bias_regularization,
             confidence=settings.confidence,
             loss=settings.loss and Partial(_standard_loss, settings.loss, scale),
         )

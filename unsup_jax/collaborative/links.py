@@ -38,9 +38,10 @@ def affordable(counts: np.ndarray) -> np.ndarray:
 
     They say least, too: a link through somebody who picked everything is no sign of likeness.
     """
-    ordered = np.sort(counts.astype(np.int64))
-    beyond = (ordered**2).cumsum() > max(_PAIRS_FOR_EACH_PICK * ordered.sum(), _FEWEST_PAIRS)
-    return counts < ordered[beyond].min(initial=ordered[-1] + 1)
+    order, kept = counts.argsort(kind="stable"), np.empty(len(counts), bool)
+    budget = max(_PAIRS_FOR_EACH_PICK * counts.sum(dtype=float), _FEWEST_PAIRS)
+    kept[order] = (counts[order].astype(float) ** 2).cumsum() <= budget
+    return kept
 
 
 def strongest(

@@ -40,7 +40,7 @@ class Draws(Record, saved_as="collaborative.Draws"):
     user_prior: Prior
     item_prior: Prior
     noise_precision: Array  # (draws,): of an average user's ratings
-    trust: Array  # (draws, users): each user's multiple of it
+    trust: Array  # (draws, users): each user's precision scale, which multiplies it
 
 
 class Interest(Record, saved_as="collaborative.Interest"):
@@ -78,7 +78,7 @@ class Model(Record, saved_as="collaborative.Model"):
     scale: Scale
     regularization: Array  # as given or chosen; NaN where `bayes` learned it
     confidence: Array
-    history: Array  # (steps,): the cost, or for `bayes` the loss of each draw
+    history: Array  # (steps,): the cost; for `bayes` each draw's loss; for "blend" 1 − NDCG
     failed: Array  # whether the fit diverged, or under jit was given values that it cannot fit
     method: Method = static()
     feedback: Feedback = static()

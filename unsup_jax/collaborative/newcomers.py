@@ -15,7 +15,7 @@ from unsup_jax.collaborative import als, bpr
 from unsup_jax.collaborative.algebra import beside, cholesky, inverse, look_up, solve
 from unsup_jax.collaborative.factors import bias_of
 from unsup_jax.collaborative.feedback import Observations, observe, quadratic_bound
-from unsup_jax.collaborative.gibbs import STRANGERS_TRUST
+from unsup_jax.collaborative.gibbs import STRANGERS_SCALE
 from unsup_jax.collaborative.model import Draws, Model
 from unsup_jax.collaborative.priors import outlying_offset, pattern_features
 from unsup_jax.collaborative.rows import as_regressors
@@ -91,7 +91,7 @@ def by_sampling(model: Model, history: History, noise: Array) -> Changes:
     return {
         "factors": {"users": vector[None], "user_bias": w[:, -1:].mean(0) * unit},
         "interest": {"users": interest},
-        "draws": {"users": w[:, None], "trust": jnp.full_like(w[:, :1], STRANGERS_TRUST)},
+        "draws": {"users": w[:, None], "trust": jnp.full_like(w[:, :1], STRANGERS_SCALE)},
     }
 
 

@@ -8,18 +8,18 @@ import numpy as np
 from jax import Array
 
 from unsup_jax import parallel
-from unsup_jax.collaborative import bpr, shares
+from unsup_jax.collaborative import bpr, priors, shares
 from unsup_jax.collaborative.draws import burn_in
-from unsup_jax.collaborative.factors import Factors, as_factors, require_pairwise, require_shapes
+from unsup_jax.collaborative.factors import Factors
 from unsup_jax.collaborative.feedback import CONFIDENCE, Feedback, allowed
 from unsup_jax.collaborative.model import Method, Model
+from unsup_jax.collaborative.own_factors import as_factors, require_pairwise, require_shapes
 from unsup_jax.collaborative.stages import stage
 from unsup_jax.collaborative.task import Baseline, Settings
 from unsup_jax.core import checks
 from unsup_jax.core.algorithm import as_pytree
 from unsup_jax.core.precision import in_default_float
 from unsup_jax.ratings.matrix import Ratings, as_ratings
-from unsup_jax.ratings.outliers import winsorised
 
 STEPS = {"bayes": 150, "als": 10, "gradient": 200, "bpr": 30}
 _MOST_DRAWS, _FEWEST_DRAWS, _BYTES_FOR_DRAWS = 60, 10, 2**29
@@ -36,9 +36,9 @@ _METHODS_OF = {
     "steps": [*STEPS],
     "start": [*STEPS],
     "regularization": [*STEPS, "ease", "neighbours"],
-    "learning_rate": [*STEPS],
-    "solver_steps": ["bayes", "als", "gradient"],
-    "confidence": ["bayes", "als", "gradient"],
+    "learning_rate": ["gradient", "bpr"],
+    "solver_steps": ["bayes", "als"],
+    "confidence": ["als", "gradient"],
 }
 _OPTIONS_OF_ALS = ("rank", "steps", "regularization", "confidence", "solver_steps", "start")
 
@@ -56,6 +56,8 @@ def as_settings(*, may_search: bool = True, **given: Any) -> Settings:
     checks.require_choice(
         baseline := given["baseline"] or "item_mean", "baseline", get_args(Baseline)
     )
+    if given["confidence"] is not None and feedback != "implicit":
+        raise ValueError(f'confidence is an option of feedback="implicit", not of {feedback}')
     require_pairwise(given["loss"], feedback)
     if given["learning_rate"] is not None and hasattr(given["optimizer"], "update"):
         raise ValueError(
@@ -225,22 +227,8 @@ def _amount(number: Any, name: str) -> Any:
 
 
 def _standardised(features: Any, name: str) -> Any:
-    """Columns without wild values, with mean 0 and, unless they are flags, deviation 1."""
     if features is None:
         return None
     checks.require_finite(features := checks.as_matrix(features, name), name)
-    if isinstance(features, jax.core.Tracer):
-        return _centred(features.astype(float))
-    with jax.core.eval_context(), jax.enable_x64(True):  # An offset such as 1.7e9 needs float64.
-        features = parallel.on_host(_centred, features.astype(float))
-    return in_default_float(features)
-
-
-def _centred(features: Array) -> Array:
-    tame = winsorised(features) == features
-    low = features.min(0, where=tame, initial=jnp.inf)
-    features = features.clip(low, features.max(0, where=tame, initial=-jnp.inf))
-    # Scaling a rare flag up would let a handful of rows set a large coefficient.
-    is_flag = ((features == 0) | (features == 1)).all(0)
-    deviation = jnp.where(is_flag | (jnp.ptp(features, 0) == 0), 1, features.std(0))
-    return (features - features.mean(0)) / deviation
+    # An offset such as 1.7e9 needs float64.
+    return in_default_float(parallel.precisely(priors.standardised, features.astype(float)))

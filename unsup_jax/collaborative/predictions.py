@@ -10,7 +10,7 @@ from jax import Array
 
 from unsup_jax.collaborative.algebra import look_up
 from unsup_jax.collaborative.factors import Factors, bias_of
-from unsup_jax.collaborative.gibbs import STRANGERS_TRUST
+from unsup_jax.collaborative.gibbs import STRANGERS_SCALE
 from unsup_jax.collaborative.model import Draws, Model, Prior, Scale
 from unsup_jax.collaborative.rows import as_regressors
 
@@ -48,8 +48,8 @@ def moments(model: Model, users: Array, items: Array, fallback: bool) -> tuple[A
     if model.feedback == "binary":
         variances *= (outcomes * (1 - outcomes)) ** 2
     else:
-        trust = look_up(draws.trust, users, STRANGERS_TRUST, axis=1)
-        variances += 1 / (draws.noise_precision[:, None] * trust)
+        scales = look_up(draws.trust, users, STRANGERS_SCALE, axis=1)
+        variances += 1 / (draws.noise_precision[:, None] * scales)
     return _mean(model, outcomes), jnp.sqrt(outcomes.var(0) + variances.mean(0)) * model.scale.unit
 
 

@@ -13,6 +13,7 @@ from jax import Array
 from unsup_jax.collaborative.algebra import cholesky, eigh, solve, solve_lower
 from unsup_jax.collaborative.model import Prior
 from unsup_jax.core.record import Record
+from unsup_jax.ratings.outliers import winsorised
 
 INTEREST_FEATURES = 16  # the strongest components
 _IMPUTATION_RIDGE = 10.0  # in rows
@@ -82,6 +83,17 @@ class Design(Record):
         """The prior as a model keeps it: for the features as they were before the rotation."""
         coefficients = self.transform @ prior.coefficients
         return Prior(coefficients, prior.covariance, self.stranger @ coefficients)
+
+
+def standardised(features: Array) -> Array:
+    """Columns without wild values, with mean 0 and, unless they are flags, deviation 1."""
+    tame = winsorised(features) == features
+    low = features.min(0, where=tame, initial=jnp.inf)
+    features = features.clip(low, features.max(0, where=tame, initial=-jnp.inf))
+    # Scaling a rare flag up would let a handful of rows set a large coefficient.
+    is_flag = ((features == 0) | (features == 1)).all(0)
+    deviation = jnp.where(is_flag | (jnp.ptp(features, 0) == 0), 1, features.std(0))
+    return (features - features.mean(0)) / deviation
 
 
 def pattern_features(counts: Array, interest: Array) -> Array:

@@ -61,7 +61,7 @@ def fit(
     picks, shuffled = ratings.values > 0, parallel.host_generator(key).permutation
     rank = min(_RANK * (1 if picks.sum() < _MANY_PICKS else 2), *ratings.shape)
     folds = _folds(ratings, shuffled(np.flatnonzero(picks)))
-    found, runs, spectra = [], None, None
+    found = []
     for number, held in enumerate(folds):
         rest = prepare(ratings.replace(values=ratings.values * ~held), settings)
         parts, runs = scorers.in_every_variant(key, rest, rank, np.unique(ratings.users[held]))
@@ -71,8 +71,8 @@ def fit(
         if progress:
             progress(number + 1, len(folds) + 1)
     recipe, weights, history = _tune(found, rank)
-    starts = runs and runs[recipe.als_variant], spectra and spectra[recipe.spectrum_variant]
-    del found, runs, spectra
+    starts = (runs[recipe.als_variant], spectra[recipe.spectrum_variant]) if folds else (None, None)
+    found, runs, spectra = [], [], []  # The last fit needs their memory.
     model = scorers.as_chosen(key, prepare(ratings, settings), recipe, weights, rank, *starts)
     if progress:
         progress(len(folds) + 1, len(folds) + 1)

@@ -15,15 +15,16 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from unsup_jax.collaborative import lists, newcomers, predictions
-from unsup_jax.collaborative.factors import Factors, as_factors, require_shapes
+from unsup_jax.collaborative.factors import Factors
 from unsup_jax.collaborative.model import Model
 from unsup_jax.collaborative.options import require_allowed
+from unsup_jax.collaborative.own_factors import as_factors, require_shapes
 from unsup_jax.collaborative.stages import stage
 from unsup_jax.core import checks
 from unsup_jax.core.algorithm import as_pytree
 from unsup_jax.core.precision import in_default_float
 from unsup_jax.ratings import ranking
-from unsup_jax.ratings.matrix import Ratings
+from unsup_jax.ratings.matrix import Ratings, as_ratings
 from unsup_jax.ratings.queries import as_asked, for_pairs, newcomers_ratings
 from unsup_jax.ratings.ranking import Seen, TopN
 
@@ -49,8 +50,8 @@ def predict(model: Model, users: ArrayLike, items: ArrayLike, *, fallback: bool 
         For each pair a rating within the training range, a probability, or an implicit score.
     """
     are_many = max(np.size(users), np.size(items)) > 2 * sum(model.shape)
-    is_linear = model.draws is not None and model.feedback == "explicit"
-    if are_many and is_linear and not checks.is_traced(model, users, items):
+    is_eager = not checks.is_traced(model, users, items)
+    if model.draws is not None and model.feedback == "explicit" and are_many and is_eager:
         # One long row is far quicker to fetch than a short one from every draw.
         users = as_asked(users, "users", model.shape[0], fallback)
         items = as_asked(items, "items", model.shape[1], fallback)
@@ -124,6 +125,8 @@ def recommend(
         `.items` and `.scores` (..., n), best first.
     """
     checks.require_choice(by, "by", get_args(Order))
+    if seen is not None and not isinstance(seen, Seen):
+        seen = as_ratings(seen)
     scores: ranking.Score
     if not isinstance(model, Model):
         shape, catalogue, scores = *_own_scorer(model, seen), lists.by_function
@@ -134,6 +137,8 @@ def recommend(
                 "seen: use model.replace(seen=ratings.seen) with these users' ratings, "
                 "or exclude_seen=False"
             )
+        if isinstance(seen, Ratings) and seen.shape[1] > model.shape[1]:
+            raise ValueError(f"seen has {seen.shape[1]} items, but the model has {model.shape[1]}")
         shape, seen = model.shape, model.seen if seen is None else seen
         catalogue = model.replace(draws=None), 0.0 if fallback else np.nan
         has_appeal = by == "appeal" and model.interest is not None

@@ -1,7 +1,6 @@
 """Entry: joins a solver to its options as an `Algorithm`, and runs it."""
 
 from functools import partial
-from importlib import import_module
 from types import ModuleType
 from typing import Any
 
@@ -9,7 +8,7 @@ import jax
 from jax import Array
 
 from unsup_jax import parallel
-from unsup_jax.collaborative import options, task
+from unsup_jax.collaborative import als, bpr, gibbs, options, task
 from unsup_jax.collaborative.model import Model
 from unsup_jax.collaborative.task import Settings, Task
 from unsup_jax.core.algorithm import Algorithm, Info
@@ -42,8 +41,11 @@ class Solver(Record):
 
     @property
     def _module(self) -> ModuleType:
-        name = "gibbs" if self.settings.method == "bayes" else self.settings.method
-        return import_module(f"unsup_jax.collaborative.{name}")  # late, since optax is slow to load
+        if self.settings.method == "gradient":
+            from unsup_jax.collaborative import gradient  # late, since optax is slow to load
+
+            return gradient
+        return {"bayes": gibbs, "als": als, "bpr": bpr}[self.settings.method]
 
 
 def fit(

@@ -28,5 +28,6 @@ def recommender_training(model: Any) -> Figure:
         )
     else:
         axes.plot(steps, model.history)
-        axes.set(xlabel="step", ylabel="training loss" if model.method == "bayes" else "cost")
+        losses = {"bayes": "training loss", "blend": "1 − NDCG on held-out picks"}
+        axes.set(xlabel="step", ylabel=losses.get(model.method, "cost"))
     return figure

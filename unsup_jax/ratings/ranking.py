@@ -44,7 +44,14 @@ class TopN(Record):
 
 
 def dot(queries: Array, item_vectors: Array) -> Array:
-    """The dot product of each query (batch, d) with each item (items, d), as (batch, items)."""
+    """The default score of `top_n`.
+
+    Args:
+        queries, item_vectors: (batch, d) and (items, d).
+
+    Returns:
+        Their dot products, (batch, items).
+    """
     return queries @ item_vectors.T
 
 
