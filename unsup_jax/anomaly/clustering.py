@@ -8,7 +8,7 @@ from unsup_jax.anomaly.matrices import Scalar, matmul
 from unsup_jax.kmeans.formulas import add_by_cluster, squared_norm
 
 LLOYD_STEPS = 8
-FAR_SEEDS = 4
+FAR_SEEDS = 4, 8  # at least and at most; between them, one for each 64 rows
 SPARSE_PRIOR = 10  # rows
 BLOCK_ROWS = 32
 
@@ -16,9 +16,10 @@ BLOCK_ROWS = 32
 def seeds(z: Array, weights: Array, rows: Array, used: Scalar) -> Array:
     """These rows as centroids, of which the first few move to the rows that lie farthest from all.
 
-    There they keep outliers from stretching a cluster of ordinary rows.
+    There they keep outliers and rare kinds from stretching a cluster of ordinary rows.
     """
-    z, numbers, far = jnp.nan_to_num(z), jnp.arange(len(rows)), jnp.minimum(used // 2, FAR_SEEDS)
+    z, numbers = jnp.nan_to_num(z), jnp.arange(len(rows))
+    far = jnp.minimum(used // 2, jnp.clip(weights.sum() // 64, *FAR_SEEDS))
     stays = (numbers >= far) & (numbers < used) & (weights[rows] > 0)
     errors = jnp.where(stays, _squared_distances(z, z[rows], None), jnp.inf).min(1)
 
@@ -29,7 +30,7 @@ def seeds(z: Array, weights: Array, rows: Array, used: Scalar) -> Array:
         return centroids, jnp.minimum(errors, squared_norm(z - row))
 
     start = z[rows], jnp.minimum(errors, squared_norm(z))
-    return lax.fori_loop(0, min(FAR_SEEDS, len(rows)), move, start)[0]
+    return lax.fori_loop(0, min(FAR_SEEDS[1], len(rows)), move, start)[0]
 
 
 def lloyd(
