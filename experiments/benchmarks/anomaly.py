@@ -112,6 +112,19 @@ def default(data: Path | None) -> None:
     compare("default, shuttle; ROC-AUC", ours(train, test, auc), *peers)
 
 
+def shapes(data: Path | None) -> None:
+    ensemble = peer("sklearn.ensemble")
+
+    def forest(x: np.ndarray) -> Side:
+        model = ensemble.IsolationForest(random_state=0)
+        return Side("IsolationForest", lambda: model.fit(x).score_samples(x), mean, repeats=2)
+
+    for n, d in [(300, 4), (5_000, 24), (100_000, 32), (20_000, 64), (5_000, 160)]:
+        x = blobs(n, d, 8)
+        peers = [forest(x)] if ensemble else []
+        compare(f"default, {n:,} × {d}; mean score", ours(x, x, mean), *peers)
+
+
 def scoring(data: Path | None) -> None:
     x, peers = blobs(100_000, 32, 8), []
     model = uj.anomaly.fit(KEY, x)
@@ -122,7 +135,9 @@ def scoring(data: Path | None) -> None:
     compare("default, scoring alone, 100,000 × 32; mean score", side, *peers)
 
 
-CASES = {case.__name__: case for case in (diagonal, full, mixture, robust, default, scoring)}
+CASES = {
+    case.__name__: case for case in (diagonal, full, mixture, robust, default, shapes, scoring)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -57,6 +57,20 @@ def test_a_far_group_that_some_folds_never_saw_does_not_set_the_threshold(fit):
         assert predict(fit(x), 20 * np.eye(1, WIDTH)).all()
 
 
+@pytest.mark.parametrize("rows", [20, 40])
+@pytest.mark.parametrize("kind", ["modes", "tails"])
+def test_far_modes_and_heavy_tails_hide_no_outlier_in_a_small_table(fit, rows, kind):
+    for seed in range(10):
+        random = np.random.default_rng(seed)
+        x = random.normal(size=(rows + 100, WIDTH))
+        if kind == "modes":
+            x[::2, 1:3] += 200
+        else:
+            x[:, 1:] = random.standard_t(2, (len(x), WIDTH - 1))
+        x[rows:, 0] = 20
+        assert predict(fit(x[:rows]), x[rows:]).all()
+
+
 @pytest.mark.parametrize("method", ["ensemble", "robust"])
 @pytest.mark.parametrize("cells", [[5000], [5000, 5000], [900, 5000, 1e5, -3e4]])
 def test_wild_cells_in_a_small_table_are_flagged_and_hide_nothing(fit, method, cells):

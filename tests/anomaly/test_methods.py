@@ -1,13 +1,14 @@
 """What is particular to the robust fit, the mixture and the ensemble."""
 
+import jax
 import numpy as np
 import pytest
 from sklearn.covariance import MinCovDet
 from sklearn.mixture import GaussianMixture
 
 import unsup_jax as uj
-from unsup_jax.anomaly import log_density, predict
-from unsup_jax.anomaly.gaussians import vouch
+from unsup_jax.anomaly import clustering, log_density, predict
+from unsup_jax.anomaly.gaussians import supported_log_density
 
 pytestmark = pytest.mark.xdist_group("anomaly")  # one worker compiles the shared programs
 
@@ -43,9 +44,24 @@ def test_em_climbs_and_says_when_it_ran_out_of_steps(fit, draw):
     assert not model.converged and (np.diff(model.history) > 0).all()
 
 
-def test_components_vouch_in_order_until_the_support_is_used_up():
+def test_components_count_in_order_until_the_support_is_used_up():
     log_densities, weights = np.array([[-9.0], [-1.0], [-5.0]]), np.array([[0.9], [0.04], [0.06]])
-    assert vouch(log_densities, weights, 0.2)[0] == pytest.approx([-(0.04 + 0.3 + 0.9) / 0.2])
+    assert supported_log_density(log_densities, weights, 0.2)[0] == pytest.approx(
+        [-(0.04 + 0.3 + 0.9) / 0.2]
+    )
+
+
+def test_moments_by_blocks_are_each_clusters_own(draw):
+    random, x = np.random.default_rng(0), draw()
+    labels = random.choice([0, 2, 3], 240, p=[0.8, 0.19, 0.01])  # 1 and 4 are empty
+    weights, centres = random.random(240), random.normal(5, 1, (5, 3))
+    found = jax.jit(clustering.moments)(x, labels, weights, centres)
+    shares, errors = np.eye(5)[labels].T * weights, x - centres[labels]
+    np.testing.assert_allclose(found.counts, shares.sum(1), 1e-5)
+    np.testing.assert_allclose(found.sums, shares @ errors, 1e-4)
+    np.testing.assert_allclose(
+        found.squares, np.einsum("kn,na,nb->kab", shares, errors, errors), 1e-4
+    )
 
 
 def test_the_ensemble_flags_a_clump_in_its_training_rows_that_a_mixture_adopts(fit, draw):

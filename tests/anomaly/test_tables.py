@@ -11,7 +11,7 @@ import polars as pl
 import pytest
 
 import unsup_jax as uj
-from experiments.anomaly_tables import Bills, measure
+from experiments.anomaly_tables import Bills, Receipts, Requests, Sensors, measure
 from unsup_jax.anomaly import explain, predict, score, update
 from unsup_jax.cli import run
 from unsup_jax.estimators import AnomalyDetector
@@ -48,6 +48,22 @@ def test_each_kind_of_oddity_is_caught_and_the_rate_holds_with_and_without_gaps(
 
 
 @pytest.mark.parametrize(
+    ("sort", "unused"),
+    [(Requests, {"trace", "message"}), (Receipts, {"InvoiceNo"}), (Sensors, set())],
+)
+def test_ids_and_free_text_stay_out_of_other_tables(sort, unused):
+    rows = sort(0).draw(500)
+    assert set(rows.columns) - set(uj.anomaly.encode(rows).columns.names) == unused
+
+
+def test_a_category_with_a_long_tail_does_not_lower_the_rate(fit):
+    def rate(bills):
+        return predict(fit(bills.draw(3200)), bills.draw(4000)).mean()
+
+    assert 0.007 < np.mean([rate(Bills(seed)) for seed in range(8)]) < 0.013
+
+
+@pytest.mark.parametrize(
     ("kind", "words"),
     [
         ("new category", r"kind is 'casino' \(new\), expected 'kind \d"),
@@ -77,6 +93,13 @@ def test_a_time_counts_by_the_cycles_that_it_covers(days, hours, weekdays, form)
     columns = uj.anomaly.encode({"timestamp": times, "load": np.sin(seconds)}).columns
     assert (bool(columns.hours), bool(columns.weekdays)) == (hours, weekdays)
     assert columns.numbers == ("load",)
+
+
+def test_a_spreadsheets_times_and_other_spaces_mean_the_same(model, train):
+    days = pl.col("time").dt.round("1s").dt.epoch("s") / 86_400 + 25_569
+    respelt = train.with_columns(days, pl.col("kind").str.replace(" ", "\u00a0"))
+    assert uj.anomaly.encode(respelt).columns == model.columns
+    np.testing.assert_allclose(score(model, respelt), score(model, train), 1e-3, 0.01)
 
 
 def test_pandas_polars_and_the_estimator_agree(model, odd, train):
@@ -121,7 +144,8 @@ def test_detect_uses_whole_tables_and_predict_answers_a_stream(
     lines, answered = (tmp_path / "bills.csv").read_bytes().splitlines(keepends=True), []
 
     class Pipe(io.RawIOBase):
-        pieces = iter([b"".join(lines[:30]), lines[30], lines[31]])
+        def __init__(self):
+            self.pieces = iter([b"".join(lines[:30]), lines[30], lines[31]])
 
         def readable(self):
             return True
@@ -137,3 +161,19 @@ def test_detect_uses_whole_tables_and_predict_answers_a_stream(
     assert [text.count("\n") for text in answered][:4] == [0, 30, 1, 1]
     streamed = pl.read_csv("".join(answered).encode())
     np.testing.assert_allclose(streamed["log_density"], out["log_density"][:31])
+
+    for name, read in [("again.csv.gz", pl.read_csv), ("again.parquet", pl.read_parquet)]:
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BufferedReader(Pipe())))
+        assert run(["predict", "m.uj", "-", "--out", name]) == 0
+        assert read(name).columns == out.columns
+        np.testing.assert_allclose(read(name)["log_density"], streamed["log_density"])
+
+
+def test_text_is_written_piece_by_piece(tmp_path):
+    def pieces():
+        for number in range(3):
+            yield {"number": [number]}
+            assert next(tmp_path.iterdir()).read_text().split()[-1] == str(number)
+
+    uj.io.write_pieces(tmp_path / "out.csv", pieces())
+    assert (tmp_path / "out.csv").read_text() == "number\n0\n1\n2\n"

@@ -27,7 +27,7 @@ class Density(Record, saved_as="anomaly.density.Density"):
     gaussians: Gaussians  # with a leading axis of members
     columns: Array | None = None  # (members, width): what each member sees, unless it sees all
     support: Array | None = None  # an ensemble's: the least share of the rows in a normal cluster
-    log_weights: Array | None = None  # (members, k); an ensemble without them scores by `vouch`
+    log_weights: Array | None = None  # (members, k); format 1 has none, and uses `support`
     polynomials: Array | None = None  # (members, k, terms): an ensemble's distances, multiplied out
     gap_offsets: Array | None = None  # taken off the score of a row that lacks 0, 1, ... values
 
@@ -98,7 +98,7 @@ class Density(Record, saved_as="anomaly.density.Density"):
             return gs.mix(log_densities, log_weights[:, None] - self.log_volume)
         if self.support is None:
             return gs.mix(log_densities, jnp.log(weights))
-        return gs.vouch(log_densities, weights, self.support.astype(weights.dtype))
+        return gs.supported_log_density(log_densities, weights, self.support.astype(weights.dtype))
 
     def map_members(self, function: Callable[..., Any], z: Array, *own: Array) -> Any:
         """`function(gaussians, log_weights, its columns × rows, *own)` of each member, stacked."""

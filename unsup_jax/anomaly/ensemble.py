@@ -30,12 +30,16 @@ LARGE_TABLE = 2**22  # rows × columns², beyond which one member for each fold 
 MEMBER_COLUMNS = 64
 COMPONENTS = 32
 CLUSTER_ROWS, CLUSTER_VALUES = 4, 24  # on average, at least
-LEAST_ROWS = 2  # a cluster of fewer vouches for nothing
+LEAST_ROWS = 2  # a cluster of fewer is not used
 SHRINKAGE = 0.005
 FLOOR = 0.003  # added to each variance, in the member's scale
 CONTRAST = 0.3  # the power of its relative variance by which a cluster is widened or narrowed
 DISTRUST = 1.0  # the share of a cluster's extra distance that becomes its penalty
 GIBBS_SWEEPS = 4
+# Few rows say little about local shape, so a member of fewer than this leans on the whole table:
+FEW_ROWS = 250
+MORE_POOLED_ROWS = 20  # on its pooled covariance,
+REMOTENESS = 4  # and, with this weight, on each cluster's distance from its mean
 
 
 class Member(Record):
@@ -159,11 +163,13 @@ class Ensemble(Record):
         within = matmul(clusters.counts / clusters.counts.sum(), diagonals(clusters.covariances))
         floor = FLOOR * jnp.minimum(scale**2, 4 * within + scale**2 / 100)
         floor += 1e-5 * clusters.means**2  # which `polynomials` needs
-        covariances = gs.shrunk(clusters, self.shrinkage, spreads.steps, floor)
+        fewness = 1 / (1 + (clusters.counts.sum() / FEW_ROWS) ** 4)
+        pooled_rows = gs.POOLED_ROWS + MORE_POOLED_ROWS * fewness
+        covariances = gs.shrunk(clusters, self.shrinkage, spreads.steps, floor, pooled_rows)
         gaussians = Gaussians.from_covariances(clusters.counts, clusters.means, covariances)
-        gaussians = _contrasted(gaussians)
+        gaussians = _contrasted(gaussians, CONTRAST * (1 - fewness))
         widths = jnp.sqrt(diagonals(covariances)) / spreads.narrow
-        costs = penalties(gaussians, covariances, widths.max(1), self.support)
+        costs = penalties(gaussians, covariances, widths.max(1), self.support, fewness)
         # With this weight, a row's distance from a cluster counts, and not the cluster's volume.
         log_weights = (gaussians.log_dets - costs) / 2
         return Member(clusters, gaussians, log_weights, polynomials.of(gaussians), columns)
@@ -182,30 +188,36 @@ def member_count(options: Options, n: int, d: int) -> int:
     return options.members or FOLDS * (2 if min(n, MOST_ROWS) * d**2 <= LARGE_TABLE else 1)
 
 
-def penalties(gaussians: Gaussians, covariances: Array, widths: Array, support: Scalar) -> Array:
+def penalties(
+    gaussians: Gaussians, covariances: Array, widths: Array, support: Scalar, fewness: Array
+) -> Array:
     """What each cluster adds to the squared distances of its rows for standing apart: (k,).
 
-    That is how much farther than usual they lie from the nearest `support` of all rows. It has a
-    limit, so that a rare but compact group ranks below ordinary rows and above gross outliers.
+    That is how much farther than usual they lie from the nearest `support` of all rows and,
+    if rows are few, from their mean. It has a limit, so that a rare but compact group ranks below
+    ordinary rows and above gross outliers.
     """
     precisions = lax.collapse(matmul(gaussians.whitening.mT, gaussians.whitening), 1)
     traces = matmul(precisions, lax.collapse(covariances, 1).T)
     expected = gs.distances(gaussians, gaussians.means.T) + traces  # of one's rows from another
-    apart = -gs.vouch(-expected, gaussians.weights[:, None], support)[0]
+    apart = -gs.supported_log_density(-expected, gaussians.weights[:, None], support)[0]
+    weights, means = gaussians.weights, gaussians.means
+    squares = jnp.square(means - matmul(weights, means)) + diagonals(covariances)
+    remote = (squares / matmul(weights, squares)).sum(1)  # as one diagonal Gaussian measures it
+    extra = DISTRUST * (apart - gs.weighted_median(apart, weights))
+    extra += REMOTENESS * fewness * (remote - gs.weighted_median(remote, weights))
     d, usual_rows = gaussians.means.shape[1], gs.weighted_median(gaussians.counts, gaussians.counts)
     noise = 1 + 8 / jnp.maximum(usual_rows, CLUSTER_ROWS)  # rows stray farther from small clusters
     limit = (18 + 1.5 * d) * noise * jnp.maximum(widths / 10, 1)
-    costs = jnp.clip(DISTRUST * (apart - gs.weighted_median(apart, gaussians.counts)), 0, limit)
-    return jnp.where(
-        gaussians.counts < jnp.minimum(LEAST_ROWS, gaussians.counts.max()), jnp.inf, costs
-    )
+    is_used = gaussians.counts >= jnp.minimum(LEAST_ROWS, gaussians.counts.max())
+    return jnp.where(is_used, jnp.clip(extra, 0, limit), jnp.inf)
 
 
-def _contrasted(gaussians: Gaussians) -> Gaussians:
+def _contrasted(gaussians: Gaussians, power: Array) -> Gaussians:
     """Shrinkage makes clusters too alike in size: narrow the tight ones, and widen the loose."""
     d = gaussians.means.shape[1]
     relative = gaussians.log_dets - gs.weighted_median(gaussians.log_dets, gaussians.counts)
-    growth = jnp.clip(CONTRAST * relative / d, -0.5, 0.5)
+    growth = jnp.clip(power * relative / d, -0.5, 0.5)
     whitening = gaussians.whitening * jnp.exp(-growth / 2)[:, None, None]
     return gaussians.replace(whitening=whitening, log_dets=gaussians.log_dets + d * growth)
 

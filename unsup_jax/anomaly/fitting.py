@@ -200,31 +200,35 @@ def _fit(
     if start is not None and start.n_features != data.source.shape[1]:
         raise ValueError(f"x has {data.source.shape[1]} columns, but start has {start.n_features}")
     learnt, excess = _fit_categories(table, data, options)
-    is_in_one_program = not isinstance(data.source, Rows) or _suits_the_host(data, options)
-    if not isinstance(data.source, Rows):
-        # The barrier stops XLA from sorting closed-over rows while it compiles.
-        given = jax.lax.optimization_barrier(data) if parallel.is_traced() else data
-        model, gain = _fit_in_one_program(key, given, options, start, excess, None)
-    elif is_in_one_program:
-        with concretely():
-            rows = data.replace(source=data.held)
-            model, gain = parallel.on_host(
-                methods.fit_model, None, rows, options, None, excess, None
-            )
-    else:
+    if isinstance(data.source, Rows) and not _suits_the_host(data, options):
         model, gain = methods.fit_model(key, data, options, start, excess, progress)
-    if progress and is_in_one_program and not parallel.is_traced():
-        progress(1, 1)
+    else:
+        model, gain = _in_one_program(key, data, options, start, excess)
+        if progress and not parallel.is_traced():
+            progress(1, 1)
     if not parallel.is_traced() and np.isnan(model.log_epsilon):
         raise ValueError("a covariance is singular even after shrinkage: raise shrinkage")
     return model.replace(
         density=model.density.replace(transform=data.transform),  # which no program has narrowed
+        log_epsilon=model.log_epsilon[()],
         columns=table and table.columns,
         categories=learnt and learnt.replace(gain=gain),
     )
 
 
-_fit_in_one_program = jax.jit(methods.fit_model, static_argnums=5)
+def _in_one_program(
+    key: Array, data: Data, options: Options, start: Model | None, excess: Array | None
+) -> tuple[Model, Array | None]:
+    if isinstance(data.source, Rows):
+        with concretely():
+            data = data.replace(source=data.held)
+            return parallel.on_host(methods.fit_model, None, data, options, None, excess, None)
+    if parallel.is_traced():  # XLA would sort closed-over rows while it compiles
+        data = jax.lax.optimization_barrier(data)
+    return _compiled_fit(key, data, options, start, excess, None)
+
+
+_compiled_fit = jax.jit(methods.fit_model, static_argnums=5)
 
 
 def _suits_the_host(data: Data, options: Options) -> bool:

@@ -21,6 +21,7 @@ from unsup_jax.core.columns import DATE_NAME, ID_NAME, LABEL_NAME, reason_to_lea
 log = logging.getLogger(__name__)
 
 DAY = 86_400
+SHEET_DAYS, SHEET_1970 = (32_874, 58_440), 25_569  # 1990 to 2060, as a spreadsheet counts
 LEAST_DAYS = {"hours": 2, "weekdays": 14}  # two whole cycles
 MOST_VALUES, MOST_VALUES_IN_ALL = 1024, 2048  # known to one category, and to all together
 TIME_NAME = re.compile(r"(?i)(.*[\W_])?(time|ts|epoch)([\W_].*)?")
@@ -176,8 +177,7 @@ def _kinds(name: str, cells: pl.Series, names: Sequence[str] | None) -> list[str
         return ["empty"]
     if _holds_numbers(cells):
         numbers = _numbers(name, cells)
-        is_named_time = DATE_NAME.fullmatch(name) or TIME_NAME.fullmatch(name)
-        if names is None or not (is_named_time and _per_second(numbers)):
+        if names is None or not _are_times(name, numbers):
             return [(reason_to_leave_out(name, numbers, names) if names else None) or "numbers"]
     elif not (cells.dtype.is_temporal() or _holds_times(cells)):
         return [(_reason_against_text(name, _text(cells)) if names else None) or "categories"]
@@ -285,16 +285,19 @@ def _numbers(name: str, cells: pl.Series) -> np.ndarray:
 
 
 def _text(cells: pl.Series) -> pl.Series:
-    """A whole number has one spelling, whatever its type, and so has an accented letter."""
+    """With one spelling for a whole number of any type, for a space and for an accent."""
     if cells.dtype.is_float():
         cells = cells.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
-    return cells.cast(pl.String).str.strip_chars().str.normalize("NFC").replace("", None)
+    text = cells.cast(pl.String).str.replace_all(r"[\s\x00]{2,}|[\s\x00--[ ]]", " ")
+    return text.str.strip_chars().str.normalize("NFC").replace("", None)
 
 
 def _seconds(name: str, cells: pl.Series) -> np.ndarray:
     """Since 1970 on the local clock, or since midnight for a time of day."""
     if cells.dtype.is_numeric() or not cells.count():
         numbers = _numbers(name, cells)
+        if _are_sheet_days(numbers):
+            return ((numbers - SHEET_1970) * DAY).round()
         return numbers / (_per_second(numbers) or 1)
     times = cells if cells.dtype.is_temporal() else _parse_times(cells)
     _refuse(name, cells if cells.dtype.is_temporal() else _text(cells), times, "a date or time")
@@ -302,6 +305,19 @@ def _seconds(name: str, cells: pl.Series) -> np.ndarray:
         return times.cast(pl.Int64).to_numpy() / 1e9
     times = times.dt.replace_time_zone(None) if times.dtype == pl.Datetime else times
     return times.cast(pl.Datetime("us")).cast(pl.Int64).to_numpy() / 1e6
+
+
+def _are_times(name: str, numbers: np.ndarray) -> bool:
+    """Unix times, or a spreadsheet's days with their fractions, under a name that says so."""
+    if DATE_NAME.fullmatch(name) or name.lower() == "time":
+        within_a_decade = np.nanmax(numbers) - np.nanmin(numbers) < 3650
+        if _are_sheet_days(numbers) and within_a_decade and np.nansum(numbers % 1):
+            return True
+    return bool((DATE_NAME.fullmatch(name) or TIME_NAME.fullmatch(name)) and _per_second(numbers))
+
+
+def _are_sheet_days(numbers: np.ndarray) -> bool:
+    return not ((numbers < SHEET_DAYS[0]) | (numbers > SHEET_DAYS[1])).any()
 
 
 def _per_second(numbers: np.ndarray) -> float | None:

@@ -137,11 +137,13 @@ def mix(log_densities: Array, log_weights: Array) -> tuple[Array, Array]:
     return peak + jnp.log(odds.sum(0)), odds / odds.sum(0)
 
 
-def vouch(log_densities: Array, weights: Array, support: Scalar) -> tuple[Array, Array]:
+def supported_log_density(
+    log_densities: Array, weights: Array, support: Scalar
+) -> tuple[Array, Array]:
     """The mean log-density of a row under its likeliest components, and each one's share in it.
 
     Components count by weight until `support` is used up, so a lighter cluster, such as a clump of
-    anomalies in the training rows, cannot vouch for its members alone.
+    anomalies in the training rows, cannot make its members likely alone.
     """
     ahead = jnp.where(log_densities[:, None] > log_densities, weights[:, None], 0).sum(0)
     shares = jnp.clip(support - ahead, 0, weights)
@@ -157,7 +159,13 @@ def moments(z: Array, shares: Array, centres: Array, diagonal: bool = False) -> 
     return Moments(shares.sum(1), weighted.sum(2), squares)
 
 
-def shrunk(clusters: Clusters, shrinkage: Scalar, steps: Array, floor: Scalar = 1e-6) -> Array:
+def shrunk(
+    clusters: Clusters,
+    shrinkage: Scalar,
+    steps: Array,
+    floor: Scalar = 1e-6,
+    pooled_rows: Scalar = POOLED_ROWS,
+) -> Array:
     """Covariances that are sound even for a component of one row.
 
     Each is blended with the pooled one, to which a wildly wide cluster adds little. Then its
@@ -169,7 +177,7 @@ def shrunk(clusters: Clusters, shrinkage: Scalar, steps: Array, floor: Scalar = 
     usual = 100 * weighted_median(sizes, counts) + 1
     shares = counts / counts.sum() * usual / jnp.maximum(sizes, usual)
     pooled, counts = (shares[:, None, None] * covariances).sum(0), counts[:, None, None]
-    covariances = (counts * covariances + POOLED_ROWS * pooled) / (counts + POOLED_ROWS)
+    covariances = (counts * covariances + pooled_rows * pooled) / (counts + pooled_rows)
     variances = diagonals(covariances)
     rise = jnp.maximum(shrinkage * variances + floor, (steps / STEP_DEVIATIONS) ** 2 - variances)
     return add_to_diagonal(covariances, rise)

@@ -297,14 +297,4 @@ def _uncorrelated(moments: Moments, n: int) -> Clusters:
     return clusters.replace(covariances=jax.vmap(jnp.diag)(clusters.covariances))
 
 
-@in_float64
-def _reweighted(
-    moments: Moments,
-    centres: Array,
-    widening: tuple[Array, ...],
-    shrinkage: Values,
-    steps: Array,
-) -> tuple[Clusters, Gaussians]:
-    clusters = Clusters.of(moments, centres)
-    clusters = clusters.replace(covariances=clusters.covariances * jnp.interp(*widening))
-    return clusters, gs.estimate(clusters, shrinkage, steps)
+_reweighted = in_float64(robust.reweighted)

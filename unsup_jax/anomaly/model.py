@@ -54,6 +54,10 @@ class Model(Record, saved_as="anomaly.Model"):
     categories: Categories | None = None
     memory: Memory | None = None  # what `update` needs
 
+    def flags(self, scores: Array) -> Array:
+        """Which of these values of `score` are anomalies."""
+        return scores < self.log_epsilon
+
     @property
     def transform(self) -> str | None:
         """The `transform` that `fit` was given."""

@@ -85,6 +85,15 @@ def reweighting(
     return raw, reach / growth * (1 + 1e-5), far <= reach
 
 
+def reweighted(
+    moments: Moments, centres: Array, widening: tuple[Array, ...], shrinkage: Scalar, steps: Array
+) -> tuple[Clusters, Gaussians]:
+    """From the kept rows' moments. `widening`, for `interp`, makes up for the tail that was cut."""
+    clusters = Clusters.of(moments, centres)
+    clusters = clusters.replace(covariances=clusters.covariances * jnp.interp(*widening))
+    return clusters, gs.estimate(clusters, shrinkage, steps)
+
+
 def bounded_weights(gaussian: Gaussians, z: Array, gaps: int) -> Array:
     """Huber's, for new rows: a far row moves the estimates no more than one at the edge does."""
     edge = len(z) + 5 * (1 + len(z) ** 0.5)

@@ -1,7 +1,6 @@
 """Entry: asking a model about rows. A NaN in a row is a missing value, and is marginalised out."""
 
 from collections.abc import Mapping, Sequence
-from importlib import import_module
 from types import ModuleType
 from typing import Any, Protocol
 
@@ -79,7 +78,7 @@ def predict(model: Model, x: Input) -> Array:
     Returns:
         (rows,) of bool.
     """
-    return score(model, x) < model.log_epsilon
+    return model.flags(score(model, x))
 
 
 def evaluate(model: Model, x: Input, labels: ArrayLike) -> dict[str, Array]:
@@ -96,7 +95,7 @@ def evaluate(model: Model, x: Input, labels: ArrayLike) -> dict[str, Array]:
         The four counts, precision, recall, F1, ROC-AUC and average precision, by name.
     """
     scores = score(model, x)
-    counts = metrics.counts(labels, scores < model.log_epsilon)
+    counts = metrics.counts(labels, model.flags(scores))
     return counts.summary | {
         "roc_auc": metrics.roc_auc(labels, -scores),
         "average_precision": metrics.average_precision(labels, -scores),
@@ -259,7 +258,9 @@ def is_frame(x: object) -> bool:
 
 def frames() -> ModuleType:
     """Loaded on use, so that arrays never wait for polars."""
-    return import_module("unsup_jax.anomaly.frames")
+    from unsup_jax.anomaly import frames
+
+    return frames
 
 
 def _matrix(model: Model | Gaussians, x: Input) -> data.Values:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
@@ -24,9 +24,6 @@ from unsup_jax.cli.options import (
 from unsup_jax.cli.predict import model_and_matrix
 from unsup_jax.cli.results import report
 from unsup_jax.cli.sweeping import NO_SWEEP, Floats, Integers, SweepOptions, run_sweep, single
-
-if TYPE_CHECKING:
-    import polars as pl
 
 log = logging.getLogger(__name__)
 
@@ -85,15 +82,17 @@ def detect(
 
     import jax
 
+    from unsup_jax.io import frames
+
     table, key = reading.table(file), jax.random.key(seed)
     wanted = columns and [table.name(name) for name in column_names(columns) or ()]
     label_name = label and table.find(label)
     if wanted and label_name in wanted:
         raise ValueError(f"--columns includes the label column {label!r}")
     offered = wanted or [name for name in table.columns if name != label_name]
-    frame = _typed(table, offered, are_wanted=bool(wanted))
+    frame = frames.for_training(table, offered, are_wanted=bool(wanted))
     training = uj.anomaly.encode(frame, wanted or None)
-    used = training.columns.replace(day_first=_date_orders(table, training.columns))
+    used = training.columns.replace(day_first=frames.date_orders(table, training.columns))
     training = training.replace(columns=used)
     preprocessing = _preprocessing(table, used.numbers)
     validates_itself = validation == file or bool(validation and same_file(file, validation))
@@ -104,7 +103,7 @@ def detect(
     details: dict[str, Any] = {}
     if validation and label:
         held_table = table if validates_itself else reading.table(validation)
-        held = _as_trained(held_table, used, preprocessing), _labels(held_table, label)
+        held = frames.as_trained(held_table, used, preprocessing), _labels(held_table, label)
         if not held[1].any():
             raise ValueError(f"{validation} holds no anomaly: no row has {label} 1")
         if sweep.wanted(options):
@@ -145,88 +144,12 @@ def detect(
 
 
 def predict_columns(saved: Any, table: "uj.io.Table") -> dict[str, Any]:
+    from unsup_jax.io import frames
+
     model, preprocessing = getattr(saved, "model", saved), getattr(saved, "preprocessing", None)
     if model.columns is None:
         return _scored_columns(*model_and_matrix(saved, table, fill_missing=False))
-    return _scored_columns(model, _as_trained(table, model.columns, preprocessing))
-
-
-def _typed(table: "uj.io.Table", names: Sequence[str], are_wanted: bool) -> "pl.DataFrame":
-    """Columns as what their cells are: numbers, times or text."""
-    import polars as pl
-
-    from unsup_jax.io.preprocessing import coded_columns
-
-    def typed(name: str) -> pl.Series:
-        if table.is_numeric(name) and name not in codes:
-            return table.values[name]
-        if table.is_time(name):
-            try:
-                return _times(table, name)
-            except ValueError as error:
-                if are_wanted:
-                    raise
-                log.warning(f"left out {name}: {error}")
-                return pl.repeat(None, len(table), eager=True)
-        return _text(table, name)
-
-    codes = set() if are_wanted else coded_columns(table.cells)
-    return pl.DataFrame({name: typed(name) for name in names})
-
-
-def _as_trained(table: "uj.io.Table", used: Any, preprocessing: Any) -> "pl.DataFrame":
-    """The columns that a model uses, each as what it was in training."""
-    import polars as pl
-
-    if preprocessing:
-        numbers = preprocessing.apply(table, fill_missing=False)
-    else:
-        numbers = table.numbers(used.numbers, allow_missing=True) if used.numbers else None
-    found: dict[str, Any] = {name: numbers[:, place] for place, name in enumerate(used.numbers)}
-    found |= {name: _text(table, name) for name in used.categories}
-    for name in used.hours + used.weekdays:
-        found[name] = _times(table, name, dict(used.day_first).get(name))
-    return pl.DataFrame(found)
-
-
-def _times(table: "uj.io.Table", name: str, day_first: bool | None = None) -> "pl.Series":
-    """A few rows, as in a stream, may not show whether the day is first, but training did."""
-    import polars as pl
-
-    from unsup_jax.io.times import to_seconds
-
-    known = (
-        None if day_first is None else to_seconds(table.text(name), day_first=day_first, local=True)
-    )
-    if known is not None and (known.is_not_null() | table.missing(name)).all():
-        seconds = known
-    else:
-        seconds = pl.Series(table.times(name, allow_missing=True, local=True), nan_to_null=True)
-        if table.is_numeric(name):
-            return seconds
-    return (seconds * 1000).cast(pl.Int64).cast(pl.Datetime("ms"))
-
-
-def _date_orders(table: "uj.io.Table", used: Any) -> tuple[tuple[str, bool], ...]:
-    """For each column of dates that can be read in one order only, whether the day is first."""
-    from unsup_jax.io.times import to_seconds
-
-    orders = []
-    for name in dict.fromkeys(used.hours + used.weekdays):
-        days, months = (
-            to_seconds(table.text(name), day_first=way).count() for way in (True, False)
-        )
-        if days != months:
-            orders.append((name, days > months))
-    return tuple(orders)
-
-
-def _text(table: "uj.io.Table", name: str) -> "pl.Series":
-    import polars as pl
-
-    if (cells := table.cells[table.name(name)]).dtype.is_nested() or cells.dtype == pl.Binary:
-        return cells
-    return table.text(name).set(table.missing(name), None).cast(pl.Categorical)
+    return _scored_columns(model, frames.as_trained(table, model.columns, preprocessing))
 
 
 def _preprocessing(table: "uj.io.Table", numbers: Sequence[str]) -> "uj.io.Preprocessing | None":
@@ -297,7 +220,7 @@ def _scored_columns(model: Any, x: Any, names: Sequence[str] | None = None) -> d
     import numpy as np
 
     log_density, score = uj.anomaly.scoring.both_scores(model, x).T
-    flagged = score < model.log_epsilon
+    flagged = model.flags(score)
     reasons = np.full(len(x), None, object)
     if flagged.any():
         explanation = uj.anomaly.explain(model, x[flagged.nonzero()[0]])

@@ -41,7 +41,7 @@ def epsilon_contour(
     """
     scores = uj.anomaly.score(model, x)
     x, names = _matrix_and_names(model, x, names)
-    flagged = np.asarray(scores < model.log_epsilon)
+    flagged = np.asarray(model.flags(scores))
     figure, axes = new_figure(1, 1 + (x.shape[1] > 1), squeeze=False)
     if x.shape[1] > 1:
         pair = list(columns or _most_to_blame(model, x[np.argsort(scores)[:100]]))
