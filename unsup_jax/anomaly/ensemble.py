@@ -36,10 +36,8 @@ FLOOR = 0.003  # added to each variance, in the member's scale
 CONTRAST = 0.3  # the power of its relative variance by which a cluster is widened or narrowed
 DISTRUST = 1.0  # the share of a cluster's extra distance that becomes its penalty
 GIBBS_SWEEPS = 4
-# Few rows say little about local shape, so a member of fewer than this leans on the whole table:
-FEW_ROWS = 250
-MORE_POOLED_ROWS = 20  # on its pooled covariance,
-REMOTENESS = 4  # and, with this weight, on each cluster's distance from its mean
+FEW_ROWS, FEW_ROWS_A_COLUMN = 250, 30  # fewer than both say little about local shape
+REMOTENESS = 4  # then a cluster's distance from the mean also counts, with this weight
 
 
 class Member(Record):
@@ -163,9 +161,9 @@ class Ensemble(Record):
         within = matmul(clusters.counts / clusters.counts.sum(), diagonals(clusters.covariances))
         floor = FLOOR * jnp.minimum(scale**2, 4 * within + scale**2 / 100)
         floor += 1e-5 * clusters.means**2  # which `polynomials` needs
-        fewness = 1 / (1 + (clusters.counts.sum() / FEW_ROWS) ** 4)
-        pooled_rows = gs.POOLED_ROWS + MORE_POOLED_ROWS * fewness
-        covariances = gs.shrunk(clusters, self.shrinkage, spreads.steps, floor, pooled_rows)
+        covariances = gs.shrunk(clusters, self.shrinkage, spreads.steps, floor)
+        few = min(FEW_ROWS, FEW_ROWS_A_COLUMN * len(scale))
+        fewness = 1 / (1 + (clusters.counts.sum() / few) ** 4)
         gaussians = Gaussians.from_covariances(clusters.counts, clusters.means, covariances)
         gaussians = _contrasted(gaussians, CONTRAST * (1 - fewness))
         widths = jnp.sqrt(diagonals(covariances)) / spreads.narrow

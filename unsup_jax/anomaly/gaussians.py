@@ -159,13 +159,7 @@ def moments(z: Array, shares: Array, centres: Array, diagonal: bool = False) -> 
     return Moments(shares.sum(1), weighted.sum(2), squares)
 
 
-def shrunk(
-    clusters: Clusters,
-    shrinkage: Scalar,
-    steps: Array,
-    floor: Scalar = 1e-6,
-    pooled_rows: Scalar = POOLED_ROWS,
-) -> Array:
+def shrunk(clusters: Clusters, shrinkage: Scalar, steps: Array, floor: Scalar = 1e-6) -> Array:
     """Covariances that are sound even for a component of one row.
 
     Each is blended with the pooled one, to which a wildly wide cluster adds little. Then its
@@ -177,7 +171,7 @@ def shrunk(
     usual = 100 * weighted_median(sizes, counts) + 1
     shares = counts / counts.sum() * usual / jnp.maximum(sizes, usual)
     pooled, counts = (shares[:, None, None] * covariances).sum(0), counts[:, None, None]
-    covariances = (counts * covariances + pooled_rows * pooled) / (counts + pooled_rows)
+    covariances = (counts * covariances + POOLED_ROWS * pooled) / (counts + POOLED_ROWS)
     variances = diagonals(covariances)
     rise = jnp.maximum(shrinkage * variances + floor, (steps / STEP_DEVIATIONS) ** 2 - variances)
     return add_to_diagonal(covariances, rise)

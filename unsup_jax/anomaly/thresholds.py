@@ -62,7 +62,7 @@ def threshold_for_rate(
     # Nor may two or three rows alone take ε far below all the others.
     reach = jnp.maximum(2 * (median - fourth), GROSS_NATS)
     # With too few rows to measure the rate, neither may a small group that some folds never saw.
-    ordinary = jnp.maximum(FARTHEST_NATS, 30 * (upper_quartile - median))
+    ordinary = jnp.maximum(FARTHEST_NATS, 20 * (upper_quartile - median))
     reach = jnp.minimum(reach, ordinary * jnp.maximum(ranks[-1] / 100, 1) ** 2)
     return jnp.maximum(threshold, median - reach * jnp.sqrt(jnp.maximum(0.01 / rate, 1)))
 
