@@ -125,7 +125,11 @@ class Density(Record, saved_as="anomaly.density.Density"):
         if self.columns is None:  # one product serves all members
             scores = polynomials.mix(*own, z.astype(self.polynomials.dtype).T)
         else:
-            scores = self.map_members(lambda _, __, z, *own: polynomials.mix(*own, z), z, *own)
+            scores = self.map_members(
+                lambda _, __, z, coefficients, peaks: polynomials.mix(coefficients, peaks, z),
+                z,
+                *own,
+            )
         return jnp.stack([scores, scores], axis=1)
 
 

@@ -85,6 +85,6 @@ def _derivative(point: tuple[Array, Array], change: tuple[Array, Array]) -> tupl
     (kernel, x), (kernel_change, x_change) = point, change
     if x.shape[1] > 16 * len(x):  # a convolution's patches
         kernel_change = via_transpose(kernel_change)
-    change = kernel_change @ x + via_transpose(kernel) @ x_change
+    tangent = kernel_change @ x + via_transpose(kernel) @ x_change
     # A transposition that is folded into a product sends it to a slow kernel.
-    return kernel @ x, lax.optimization_barrier(change)
+    return kernel @ x, lax.optimization_barrier(tangent)

@@ -38,8 +38,8 @@ def as_trained(table: Table, used: Columns, preprocessing: Preprocessing | None)
     """The columns that a model uses, each as what it was in training."""
     if preprocessing:
         numbers = preprocessing.apply(table, fill_missing=False)
-    else:
-        numbers = table.numbers(used.numbers, allow_missing=True) if used.numbers else None
+    elif used.numbers:
+        numbers = table.numbers(used.numbers, allow_missing=True)
     found: dict[str, Any] = {name: numbers[:, place] for place, name in enumerate(used.numbers)}
     found |= {name: _text(table, name) for name in used.categories}
     for name in used.hours + used.weekdays:
