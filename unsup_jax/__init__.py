@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from unsup_jax.recommender.comparison import compare
     from unsup_jax.sweeps import sweep
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Algorithm",
     "Ratings",

@@ -139,7 +139,9 @@ def test_small_requests_of_any_size_compile_nothing(name, request, compilations)
 def test_large_requests_share_one_program_and_agree_with_small_ones(bayes, compilations):
     def serve(count):
         users = np.arange(count) % USERS
-        return predict(bayes, users, 3)[:USERS], recommend(bayes, users).scores[:USERS]
+        # No other test asks with these options, so none has compiled the two programs.
+        predictions, lists = predict(bayes, users, 3, fallback=True), recommend(bayes, users, 13)
+        return predictions[:USERS], lists.scores[:USERS]
 
     with compilations() as first:
         large = serve(57_000)
