@@ -1,5 +1,7 @@
 """Our lander beside Gymnasium's."""
 
+from importlib.util import find_spec
+
 import gymnasium
 import jax
 import numpy as np
@@ -13,6 +15,9 @@ pytestmark = pytest.mark.xdist_group("envs")  # one worker compiles the shared p
 ENV, PARAMS = uj.envs.make("LunarLander-v3")
 KEY = jax.random.key(0)
 step = jax.jit(ENV.step_env)
+needs_box2d = pytest.mark.skipif(
+    not find_spec("Box2D"), reason="Box2D has no build for this Python"
+)
 
 
 def twin(box2d):
@@ -45,6 +50,7 @@ def released(x=0.0, height=0.0, velocity=(0, 0), angle=0.0):
     return box2d
 
 
+@needs_box2d
 @pytest.mark.parametrize("name", ["heuristic", "random", "no action"])
 def test_reference_policies_score_alike(name):
     policy = reference_policies()[name]
@@ -54,6 +60,7 @@ def test_reference_policies_score_alike(name):
     assert ours.landed.mean() == pytest.approx(theirs.landed.mean(), abs=0.05)
 
 
+@needs_box2d
 def test_starts_and_terrain_are_distributed_alike():
     box2d = gymnasium.make("LunarLander-v3").unwrapped
     theirs = [(*box2d.reset(seed=seed)[0], *twin(box2d).terrain) for seed in range(400)]
@@ -74,6 +81,7 @@ class FixedScatter:
         return next(self.numbers)
 
 
+@needs_box2d
 @pytest.mark.parametrize("angle", [0.0, 0.7, -2.0])
 @pytest.mark.parametrize("action", range(4))
 def test_a_step_in_flight_gives_the_same_observation_and_reward(action, angle):
@@ -85,6 +93,7 @@ def test_a_step_in_flight_gives_the_same_observation_and_reward(action, angle):
     assert reward == pytest.approx(expected_reward, abs=0.1)
 
 
+@needs_box2d
 @pytest.mark.parametrize(
     ("release", "ending"),
     [
