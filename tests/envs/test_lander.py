@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 import unsup_jax as uj
-from experiments.lander_fidelity import play_box2d, play_ours, reference_policies
 from unsup_jax.envs import lander, lander_physics
 
 pytestmark = pytest.mark.xdist_group("envs")  # one worker compiles the shared programs
@@ -53,6 +52,8 @@ def released(x=0.0, height=0.0, velocity=(0, 0), angle=0.0):
 @needs_box2d
 @pytest.mark.parametrize("name", ["heuristic", "random", "no action"])
 def test_reference_policies_score_alike(name):
+    from experiments.lander_fidelity import play_box2d, play_ours, reference_policies
+
     policy = reference_policies()[name]
     ours, theirs = play_ours(policy, 400), play_box2d(policy, 200)
     assert ours.returns.mean() == pytest.approx(theirs.returns.mean(), abs=20)

@@ -22,7 +22,7 @@ CELLS = {
     "hours": np.exp(RANDOM.normal(1, 2, len(ROWS))).round(1),
     "few": RANDOM.geometric(0.2, len(ROWS)),
     "epoch": 1_700_000_000 + RANDOM.integers(10**7, size=len(ROWS)),
-    "dates": (np.datetime64("2024-01-01") + RANDOM.integers(300, size=len(ROWS))).astype(str),
+    "dates": (RANDOM.integers(19_723, 20_023, len(ROWS)).astype("datetime64[D]")).astype(str),
     "of_item": ITEMS * 3 % 7,
     "of_user": [f"town {user % 4}" for user in USERS],
 }
