@@ -100,6 +100,7 @@ def test_only_the_few_who_picked_nearly_everything_link_nothing():
 def test_the_default_records_its_choice_and_matches_the_best_baseline():
     model, others = fitted("blend"), [ndcg(fitted(method)) for method in METHODS[1:]]
     assert model.method == "blend" and model.chosen["held_out_ndcg"] > 0
+    assert "Array" not in str(model.chosen)
     assert ndcg(model) > 0.97 * max(others)
     assert min(others[:-1]) > 1.2 * others[-1]
 

@@ -85,7 +85,7 @@ def fit(
         model = search.fit(key, ratings, settings, progress)
     else:
         model = baselines.fit(ratings, settings)
-    return model if parallel.is_traced() else jax.device_put(model)
+    return model if parallel.is_traced() else jax.device_put(model).replace(chosen=model.chosen)
 
 
 def algorithm(**fit_options: Any) -> Algorithm:

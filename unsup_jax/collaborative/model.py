@@ -85,7 +85,7 @@ class Model(Record, saved_as="collaborative.Model"):
     graph: Graph | None = None  # adds to the scores of "neighbours", "ease" and "blend"
     peers: Peers | None = None  # likewise, for "blend"
     projection: Projection | None = None  # only for "blend"
-    chosen: dict[str, Array] | None = None  # for "blend", its weights and settings
+    chosen: dict[str, float] | None = None  # for "blend", its weights and settings
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -140,7 +140,7 @@ def recommend(
         if isinstance(seen, Ratings) and seen.shape[1] > model.shape[1]:
             raise ValueError(f"seen has {seen.shape[1]} items, but the model has {model.shape[1]}")
         shape, seen = model.shape, model.seen if seen is None else seen
-        catalogue = model.replace(draws=None), 0.0 if fallback else np.nan
+        catalogue = model.replace(draws=None, chosen=None), 0.0 if fallback else np.nan
         has_appeal = by == "appeal" and model.interest is not None
         scores = lists.by_appeal if has_appeal else lists.by_prediction
     users = as_asked(users, "users", shape[0], fallback and isinstance(model, Model))

@@ -67,6 +67,7 @@ _IMAGE_PRESETS = {
         layer_norm=True,
         tau=0.02,
         double=False,
+        epsilon_end=_PQN.epsilon_end,
         epsilon_fraction=0.1,
         evaluations=5,
         evaluation_episodes=32,
