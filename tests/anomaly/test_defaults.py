@@ -50,6 +50,17 @@ def test_a_minority_group_hides_no_outlier_in_another_column(fit):
     assert predict(fit(x), new).all()
 
 
+def test_a_minority_group_hides_no_tiny_group_and_tiny_groups_hide_no_outlier(fit):
+    x, new = np.random.default_rng(0).normal(size=(2, 3200, WIDTH))
+    x[:160, 1] += 30
+    x[160:170, 2] += 30
+    assert predict(fit(x), x[160:170]).all()
+    x[170:190, 3] += 30
+    x[190:210, 4] += 30
+    new[:, 0] = 10
+    assert predict(fit(x), new).all()
+
+
 def test_a_far_group_that_some_folds_never_saw_does_not_set_the_threshold(fit):
     for seed in range(20):
         x = np.random.default_rng(seed).normal(size=(20, WIDTH))

@@ -34,7 +34,7 @@ LEAST_ROWS = 2  # a cluster of fewer is not used
 SHRINKAGE = 0.005
 FLOOR = 0.003  # added to each variance, in the member's scale
 CONTRAST = 0.3  # the power of its relative variance by which a cluster is widened or narrowed
-DISTRUST = 1.0  # the share of a cluster's extra distance that becomes its penalty
+TINY_GROUP = 0.1  # as a share of the support
 GIBBS_SWEEPS = 4
 FEW_ROWS, FEW_ROWS_A_COLUMN = 250, 30  # fewer than both say little about local shape
 REMOTENESS = 4  # then a cluster's distance from the mean also counts, with this weight
@@ -193,20 +193,24 @@ def penalties(
 
     That is how much farther than usual they lie from the nearest `support` of all rows and,
     if rows are few, from their mean. It has a limit, so that a rare but compact group ranks below
-    ordinary rows and above gross outliers.
+    ordinary rows and above gross outliers. A tiny group's is higher, or it would hide behind a
+    larger one.
     """
     precisions = lax.collapse(matmul(gaussians.whitening.mT, gaussians.whitening), 1)
     traces = matmul(precisions, lax.collapse(covariances, 1).T)
     expected = gs.distances(gaussians, gaussians.means.T) + traces  # of one's rows from another
-    apart = -gs.supported_log_density(-expected, gaussians.weights[:, None], support)[0]
     weights, means = gaussians.weights, gaussians.means
+    apart, isolated = -jax.vmap(gs.supported_log_density, (None, None, 0))(
+        -expected, weights[:, None], support * jnp.array([1, TINY_GROUP], weights.dtype)
+    )[0]
     squares = jnp.square(means - matmul(weights, means)) + diagonals(covariances)
     remote = (squares / matmul(weights, squares)).sum(1)  # as one diagonal Gaussian measures it
-    extra = DISTRUST * (apart - gs.weighted_median(apart, weights))
+    extra = apart - (usual := gs.weighted_median(apart, weights))
     extra += REMOTENESS * fewness * (remote - gs.weighted_median(remote, weights))
     d, usual_rows = gaussians.means.shape[1], gs.weighted_median(gaussians.counts, gaussians.counts)
     noise = 1 + 8 / jnp.maximum(usual_rows, CLUSTER_ROWS)  # rows stray farther from small clusters
     limit = (18 + 1.5 * d) * noise * jnp.maximum(widths / 10, 1)
+    limit += jnp.clip(isolated - usual, 0, limit / 2)
     is_used = gaussians.counts >= jnp.minimum(LEAST_ROWS, gaussians.counts.max())
     return jnp.where(is_used, jnp.clip(extra, 0, limit), jnp.inf)
 
