@@ -135,7 +135,8 @@ def _on_categories(categories: Categories, rows: Encoded, frame: Any) -> Iterato
         return f" where {names[column]} is {value(row, column)}" if column else ""
 
     for row, column in np.argwhere(pairs.max(2) > categories.allowance).tolist():
-        other = pairs[row, column].argmax()
+        is_odd_alone = pairs[row, column, 0] > categories.allowance
+        other = 0 if is_odd_alone else pairs[row, column].argmax()
         counts = categories.tallies.pairs[starts[column] + 1 : starts[column + 1]]
         usual = counts[:, starts[other] + codes[row, other]]
         likeliest = [
