@@ -107,6 +107,14 @@ def test_a_copy_is_not_held_out(fit, draw, method):
     assert 0.015 < np.mean([predict(model, draw(2000, 99)).mean() for model in models]) < 0.08
 
 
+def test_a_row_between_two_modes_is_expected_at_one_of_them(fit):
+    x = np.random.default_rng(0).normal(size=(3200, WIDTH))
+    x[:, 1] += np.resize([-15, 15], len(x))
+    found = explain(fit(x), np.linspace(-1, 1, 21)[:, None] * np.eye(WIDTH)[1])
+    np.testing.assert_allclose(abs(found.expected[:, 1]), 15, atol=2)
+    assert all(text.startswith("column 1") and ";" not in text for text in found.reasons())
+
+
 def test_explain_counts_the_standard_deviations_of_a_rows_own_cloud(fit):
     x = np.random.default_rng(0).normal(size=(3200, WIDTH))
     x[::2, 0] += 30

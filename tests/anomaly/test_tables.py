@@ -66,7 +66,7 @@ def test_a_category_with_a_long_tail_does_not_lower_the_rate(fit):
 @pytest.mark.parametrize(
     ("kind", "words"),
     [
-        ("new category", r"kind is 'casino' \(new\), expected 'kind \d'( or 'kind \d')?(;|$)"),
+        ("new category", r"kind is 'casino' \(new\), expected 'kind \d+'( or 'kind \d+')?(;|$)"),
         ("wrong country", r"country is 'country \d', expected 'country \d' where city is 'city"),
         ("hotel's bill", r"amount high \(\+[\d.]+ sd\): [\d.]+, expected about [\d.]+ where kind"),
         ("wrong hour", r"time at 02:00, expected about \d\d:\d\d"),

@@ -39,23 +39,26 @@ def explainer(density: Density) -> Density:
 
 def deviations(density: Density, x: Array, gaps: int) -> Array:
     """(rows, 2 × columns): the whitened errors, as a signed root mean square over components,
-    and then the values at which they would be 0, less the origin.
+    and then the values at which they would be 0, less the origin. A plain mean would let the
+    errors of a row between two modes cancel.
     """
 
     def of_member(gaussians: Gaussians, log_weights: None, z: Array) -> Array:
         each = marginalise(gaussians, z, gaps)
         shares, errors = density.combine(each.log_densities, gaussians)[1][:, None], each.whitened
         slopes = gaussians.whitening if gaussians.is_diagonal else diagonals(gaussians.whitening)
-        parts = [errors, errors**2, z - errors / slopes[..., None], jnp.ones_like(errors)]
+        parts = [errors, errors**2, (errors / slopes[..., None]) ** 2, jnp.ones_like(errors)]
         return jnp.stack([(shares * part).sum(0) for part in parts], axis=1)
 
     transform, missing = density.transform, jnp.isnan(x)
-    parts = density.map_members(of_member, (transform.with_gaps(x) if gaps else transform(x))[0])
+    z = (transform.with_gaps(x) if gaps else transform(x))[0]
+    parts = density.map_members(of_member, z)
     if density.columns is None:
         sums = parts.sum(0)
     else:
         sums = jnp.zeros((x.shape[1], *parts.shape[2:]), parts.dtype).at[density.columns].add(parts)
-    errors, squares, expected = jnp.moveaxis(sums[:, :3] / sums[:, 3:], 0, 2)
+    errors, squares, shifts = jnp.moveaxis(sums[:, :3] / sums[:, 3:], 0, 2)
+    expected = z.astype(errors.dtype) - jnp.copysign(jnp.sqrt(shifts), errors)
     errors = jnp.where(missing, 0, jnp.copysign(jnp.sqrt(squares), errors))
     results = jnp.concatenate([errors, transform.inverse(expected) - transform.origin], axis=1)
     return results if gaps else jnp.where(missing.any(1, keepdims=True), jnp.nan, results)

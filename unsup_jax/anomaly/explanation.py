@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from unsup_jax.anomaly.data import Values
 from unsup_jax.core.record import Record, static
 
+NOTABLE = 2.5  # standard deviations
+
 
 class Explanation(Record):
     """Why rows are unlikely. Every array is rows × columns."""
@@ -31,7 +33,8 @@ class Explanation(Record):
 
         Args:
             names: of the columns. Default: those of the data frame, or their numbers.
-            most: columns to name. Each contributes at least a tenth as much as the first.
+            most: columns to name. After the first, each lies 2.5 deviations out, and contributes at
+                least a tenth as much.
 
         Returns:
             A string for each row.
@@ -51,7 +54,9 @@ class Explanation(Record):
             "; ".join(
                 reason(row, column)
                 for column in columns
-                if sizes[column] and 10 * sizes[column] ** 2 >= sizes[columns[0]] ** 2
+                if sizes[column]
+                and 10 * sizes[column] ** 2 >= sizes[columns[0]] ** 2
+                and (column == columns[0] or abs(sizes[column]) >= NOTABLE)
             )
             for row, (columns, sizes) in enumerate(
                 zip(self.ranking[:, :most].tolist(), deviations, strict=True)
