@@ -135,7 +135,7 @@ def scores(large: bool) -> None:
 
 
 def recommenders(large: bool) -> None:
-    """Serving, beside the few lines of NumPy that do the same with plain factors."""
+    """Serving, beside the few lines of NumPy that do the same with plain factors or the draws."""
     ratings, *features = workloads.ratings(10 if large else 1)
     users, items, everyone = ratings.users, ratings.items, np.arange(ratings.shape[0])
     triples = users, items, ratings.values
@@ -153,12 +153,22 @@ def recommenders(large: bool) -> None:
     ]:
         model = row(f"fit, {name}", fit)
         predict, recommend = partial(method.predict, model), partial(method.recommend, model)
-        row("predict", partial(predict, users, items), lambda: (w[users] * x[items]).sum(1))
+        draws = jax.device_get(getattr(model, "draws", None))
+        plain = partial(_mean_of_draws, draws) if draws else lambda u, i: (w[u] * x[i]).sum(1)
+        row("predict", partial(predict, users, items), partial(plain, users, items))
         row("recommend, one user", partial(recommend, 0), partial(top_ten, w[:1]))
         lists = row("recommend, all users", partial(recommend, everyone), partial(top_ten, w))
         row("similar", partial(method.similar, model, np.arange(2000)), partial(top_ten, x))
         row("fold_in", partial(method.fold_in, model, np.arange(20)))
     row("ranking.evaluate", lambda: uj.ranking.evaluate(lists, test))
+
+
+def _mean_of_draws(draws: Any, users: np.ndarray, items: np.ndarray) -> np.ndarray:
+    total = np.zeros(len(users), np.float32)
+    for w, x in zip(draws.users, draws.items, strict=True):
+        w, x = w.take(users, 0), x.take(items, 0)
+        total += np.einsum("pk,pk->p", w[:, :-1], x[:, :-1]) + w[:, -1] + x[:, -1]
+    return total / len(draws.users)
 
 
 def mdp(large: bool) -> None:
