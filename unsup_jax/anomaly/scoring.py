@@ -125,7 +125,9 @@ def explain(model: Model, x: Input) -> Explanation:
         return explanation
     if len(rows.columns.names) == len(rows.columns.numbers):
         return explanation.replace(names=rows.columns.names)
-    return frames().explained(explanation, model.categories, rows, x if is_frame(x) else None)
+    from unsup_jax.anomaly import remarks  # late, as `frames` is
+
+    return remarks.explained(explanation, model.categories, rows, x if is_frame(x) else None)
 
 
 def features(model: Model, x: Input) -> Array:
