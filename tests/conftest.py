@@ -1,6 +1,7 @@
 import os
 import tempfile
 from contextlib import contextmanager
+from pathlib import Path
 
 import jax
 import pytest
@@ -26,6 +27,14 @@ def pytest_configure(config):
         config.add_cleanup(folder.cleanup)
         os.environ["JAX_COMPILATION_CACHE_DIR"] = folder.name
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
+
+
+@pytest.fixture(autouse=True, scope="module")
+def room_to_compile():
+    """Each compiled kernel maps memory, and XLA aborts at Linux's limit of 65,530 maps."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 35_000:
+        jax.clear_caches()
 
 
 @pytest.fixture(autouse=True)
