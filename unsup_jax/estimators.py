@@ -189,7 +189,8 @@ def _distinct_rows(x: Any, weights: np.ndarray) -> tuple[Any, np.ndarray]:
     order = (x @ direction if issparse(x) else np.einsum("nd,d->n", x, direction)).argsort()
     order = order[weights[order] > 0]
     rows = x[order]
-    starts = np.flatnonzero(np.append(True, (rows[1:] != rows[:-1]).sum(axis=1)))
+    differences = np.ravel((rows[1:] != rows[:-1]).sum(axis=1))
+    starts = np.flatnonzero(np.pad(differences, (1, 0), constant_values=1))
     return rows[starts], np.add.reduceat(weights[order], starts)
 
 

@@ -46,7 +46,7 @@ def ratings(rows=slice(None)):
     pairs = np.hstack([drawn := random.integers(200, size=(2, 12_000)), drawn[::-1]])
     users, items = np.hstack([random.permutation(pairs, axis=1), [[200], [200]]])
     values = 2 + np.sin(users) * np.cos(items) + random.random(len(users))
-    times = np.datetime64("2020-01-01") + random.integers(3, size=len(users))
+    times = random.integers(18_262, 18_265, len(users)).astype("datetime64[D]")
     return uj.Ratings.from_arrays(users[rows], items[rows], values[rows], times=times[rows])
 
 

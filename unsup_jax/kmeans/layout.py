@@ -111,7 +111,7 @@ def _sparse(x: Matrix, weights: Any, metric: Metric, shards: int) -> Table:
     # Samples are drawn by the tile, so a tile must not hold a run of sorted rows.
     mixed = np.random.default_rng(0).permutation(n)
     packing = tiling.pack(counts[mixed])
-    packing = packing.replace(rows=np.append(mixed, n)[packing.rows])
+    packing = packing.replace(rows=np.append(mixed, [n])[packing.rows])
     tiles = tiling.fill(packing, np.arange(x.nnz, dtype=np.int32), counts)
     order, owners, entries = tiles.rows.ravel(), tiles.owners, tiles.entries
 
@@ -120,10 +120,10 @@ def _sparse(x: Matrix, weights: Any, metric: Metric, shards: int) -> Table:
         norms: Any = np.bincount(np.arange(n).repeat(counts), values**2, n)
         if metric == "cosine":
             values, norms = values / np.sqrt(norms).repeat(counts), norms / norms
-        values, norms = (np.append(each, 0).astype(dtype) for each in (values, norms))
+        values, norms = (np.pad(each, (0, 1)).astype(dtype) for each in (values, norms))
     weights = np.ones(n, dtype) if weights is None else weights.astype(dtype)
     weights = (np if isinstance(weights, np.ndarray) else jnp).pad(weights, (0, 1))
-    columns = np.append(x.indices, 0).astype(np.int32)
+    columns = np.pad(x.indices, (0, 1)).astype(np.int32)
     filled: Any = columns.take(entries), values.take(entries), owners
     segments = Segments(*filled)
     points = SparsePoints(segments, weights[order], norms[order], d)

@@ -59,7 +59,7 @@ def pack(counts: np.ndarray) -> Packing:
 def fill(packing: Packing, order: np.ndarray, counts: np.ndarray) -> Tiles:
     """Tiles of the entries that `order` lists row by row, `counts[row]` for each."""
     rows, capacity, width = packing.rows, packing.capacity, packing.width
-    tiled_sizes = np.append(-(-counts // width), 0)[rows]
+    tiled_sizes = np.append(-(-counts // width), [0])[rows]
     firsts = tiled_sizes.cumsum(1) - tiled_sizes + capacity * np.arange(len(rows))[:, None]
     owners = np.zeros(len(rows) * capacity, np.int32)
     places = np.tile(np.arange(rows.shape[1]), len(rows))

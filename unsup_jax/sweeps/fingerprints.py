@@ -102,7 +102,8 @@ def _parts(value: Any) -> list[Any]:
     if _is_library_name(value):
         return [_name(value), _version(value.__module__)]
     if isinstance(value, FunctionType):
-        return _function_parts(value)
+        # Python 3.14 keeps annotations as a function, which closes over its class's bookkeeping.
+        return [] if value.__name__ == "__annotate__" else _function_parts(value)
     if isinstance(value, CodeType):
         names = value.co_names, value.co_varnames, value.co_argcount, value.co_kwonlyargcount
         return [value.co_code, value.co_exceptiontable, value.co_consts, names]
