@@ -49,11 +49,11 @@ _PQN = Config(
     warmup_steps=0,
     hidden=(64,),
     layer_norm=True,
-    trace_decay=0.85,
     learning_rate=2e-3,
     learning_rate_decay=1.0,
-    epsilon_end=0.03,  # with 0.01, an agent may stay for ever on a plateau
+    epsilon_end=0.05,  # with less, an agent may stay for ever on a plateau
     epsilon_fraction=0.1,
+    evaluations=40,
     evaluation_episodes=32,
 )
 _IMAGE_PRESETS = {
@@ -80,10 +80,10 @@ _PQN_FOR_VECTORS = _PQN.replace(
     round_steps=1024,
     steps_per_update=32,
     hidden=(64, 64),
-    trace_decay=0.65,
     learning_rate=1e-3,
     epsilon_end=0.01,
     epsilon_fraction=0.2,
+    evaluations=20,
 )
 
 
