@@ -13,7 +13,14 @@ import unsup_jax as uj
 
 USERS, ITEMS, RATINGS = 5000, 2000, 200_000
 # The textbook form, for a fixed number of steps, so that both sides do the same work.
-CONFIG = uj.two_tower.Config(members=1, use_history=False, validation_fraction=0, steps=1000)
+CONFIG = uj.two_tower.Config(
+    members=1,
+    use_history=False,
+    validation_fraction=0,
+    steps=1000,
+    learning_rate=0.005,
+    weight_decay=0.05,
+)
 
 
 def generate() -> tuple[uj.Ratings, uj.Ratings, list[np.ndarray]]:
