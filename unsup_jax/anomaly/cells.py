@@ -1,12 +1,12 @@
 """Entry: the columns of any kind of data frame, as text or as numbers."""
 
-import re
-import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import polars as pl
+
+from unsup_jax.core.columns import folded_name
 
 
 def keys_by_name(frame: Any) -> dict[str, Any]:
@@ -20,7 +20,11 @@ def find_columns(frame: Any, names: Sequence[str]) -> dict[str, pl.Series]:
     """These columns under the frame's own names, which may differ in case and spacing."""
     keys, frame, found = keys_by_name(frame), getattr(frame, "cells", frame), {}
     for name in map(str, names):
-        alike = [name] if name in keys else [key for key in keys if _folded(key) == _folded(name)]
+        alike = (
+            [name]
+            if name in keys
+            else [key for key in keys if folded_name(key) == folded_name(name)]
+        )
         if len(alike) != 1:
             raise ValueError(f"x has no column {name!r}; its columns are {', '.join(keys)}")
         found[alike[0]] = _series(frame[keys[alike[0]]])
@@ -58,10 +62,6 @@ def refuse_unread(name: str, cells: pl.Series, read: pl.Series, kind: str) -> No
         raise ValueError(
             f"x holds {cells[row]!r} at row {row}, column {name!r}, which is not {kind}"
         )
-
-
-def _folded(name: str) -> str:
-    return re.sub(r"[\s_]", "", unicodedata.normalize("NFKC", name)).casefold()
 
 
 def _series(column: Any) -> pl.Series:

@@ -25,8 +25,8 @@ def choose_columns(frame: Any, wanted: Sequence[str] | None) -> Columns:
     everything = list(keys_by_name(frame))
     kinds: dict[str, list[str]] = defaultdict(list)
     left_out: dict[str, list[str]] = defaultdict(list)
-    values = []
-    for name, cells in find_columns(frame, wanted or everything).items():
+    found, values = find_columns(frame, wanted or everything), []
+    for name, cells in found.items():
         for kind in _kinds(name, cells, None if wanted else everything):
             is_used = kind in ("numbers", "categories", "hours", "weekdays")
             (kinds if is_used else left_out)[kind].append(name)
@@ -38,7 +38,7 @@ def choose_columns(frame: Any, wanted: Sequence[str] | None) -> Columns:
     if report:
         log.warning(f"left out {report}")
     used = {name for names in kinds.values() for name in names}
-    names = [name for name in find_columns(frame, wanted or everything) if name in used]
+    names = [name for name in found if name in used]
     lists: dict[str, Any] = {
         kind: tuple(kinds[kind]) for kind in ("numbers", "hours", "categories", "weekdays")
     }
@@ -63,10 +63,9 @@ def encode(columns: Columns, frame: Any) -> Encoded:
 
     codes = [np.zeros(rows)]
     for name, values in zip(columns.categories, columns.values, strict=True):
-        known = (
-            as_text(cells[name]).cast(pl.Enum(values), strict=False).to_physical().cast(pl.Int32)
-        )
-        codes.append(np.where(as_text(cells[name]).is_null(), -1, (known + 1).fill_null(0)))
+        text = as_text(cells[name])
+        known = text.cast(pl.Enum(values), strict=False).to_physical().cast(pl.Int32)
+        codes.append(np.where(text.is_null(), -1, (known + 1).fill_null(0)))
     # The first of January 1970 was a Thursday.
     codes += [
         np.nan_to_num((seconds[name] // DAY + 3) % 7 + 1, nan=-1) for name in columns.weekdays

@@ -42,11 +42,11 @@ def explained(
 
 def _on_hours(explanation: Explanation, columns: Columns) -> Iterator[Remark]:
     for number, name in enumerate(columns.hours):
-        pair = slice(len(columns.numbers) + 2 * number, len(columns.numbers) + 2 * number + 2)
+        pair = _cosine_and_sine(columns, number)
         sizes = np.hypot(*explanation.deviations[:, pair].T)
         for row in np.flatnonzero(sizes).tolist():
-            clocks = (_clock(*a[row, pair]) for a in (explanation.values, explanation.expected))
-            yield row, name, sizes[row], "at {}, expected about {}".format(*clocks)
+            words = _about_an_hour(explanation.values[row, pair], explanation.expected[row, pair])
+            yield row, name, sizes[row], words
 
 
 def _on_categories(categories: Categories, rows: Encoded, frame: Any) -> Iterator[Remark]:
@@ -89,15 +89,24 @@ def _on_categories(categories: Categories, rows: Encoded, frame: Any) -> Iterato
                 words = about_a_number(size, rows.x[row, number], expected[row, column, number])
             else:
                 name, size = columns.hours[hour], abs(size)
-                pair = slice(len(columns.numbers) + 2 * hour, len(columns.numbers) + 2 * hour + 2)
-                clocks = _clock(*rows.x[row, pair]), _clock(*expected[row, column, pair])
-                words = "at {}, expected about {}".format(*clocks)
+                pair = _cosine_and_sine(columns, hour)
+                words = _about_an_hour(rows.x[row, pair], expected[row, column, pair])
             yield row, name, size, words + beside(row, column)
 
 
 def _findings(categories: Categories, x: Any, codes: Any) -> tuple[Any, ...]:
     *tests, means = categories.tests(x, codes)
     return *tests, categories.unwarp(means)
+
+
+def _cosine_and_sine(columns: Columns, hour: int) -> slice:
+    """Where `Encoded.x` holds the hour of this number."""
+    first = len(columns.numbers) + 2 * hour
+    return slice(first, first + 2)
+
+
+def _about_an_hour(value: np.ndarray, expected: np.ndarray) -> str:
+    return f"at {_clock(*value)}, expected about {_clock(*expected)}"
 
 
 def _clock(cosine: float, sine: float) -> str:

@@ -77,11 +77,8 @@ def init(key: Array, task: Task) -> State:
 
 
 def step(key: Array, state: State, task: Task) -> tuple[State, Info]:
-    precision, precision_scale, statistics = (
-        state.noise_precision,
-        state.precision_scale,
-        task.statistics,
-    )
+    precision, precision_scale = state.noise_precision, state.precision_scale
+    statistics = task.statistics
     sizes = _noise_size(state.users), _noise_size(state.items), len(precision_scale) + 1
     noise = normal(key, sum(sizes))
     user_noise, item_noise = noise[: sizes[0]], noise[sizes[0] : -sizes[2]]
@@ -101,9 +98,8 @@ def step(key: Array, state: State, task: Task) -> tuple[State, Info]:
     slot, ages = draws.make_room(state.ages)
     kept = state.kept.put(slot, _as_draw(users, items, precision, precision_scale))
     loss = losses.sum() * statistics.scale.unit**2
-    return State(users, items, precision, precision_scale, state.interest, kept, ages, loss), {
-        "loss": loss
-    }
+    state = State(users, items, precision, precision_scale, state.interest, kept, ages, loss)
+    return state, {"loss": loss}
 
 
 def result(state: State, task: Task) -> Model:

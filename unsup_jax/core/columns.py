@@ -1,6 +1,7 @@
 """Which columns of numbers are no measurements, going by their names and values."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -76,3 +77,8 @@ def _count_the_rows(values: np.ndarray) -> bool:
 
 def _known(values: np.ndarray) -> np.ndarray:
     return values[np.isfinite(values)]
+
+
+def folded_name(name: str) -> str:
+    """Equal for names that differ only in letter case, spacing or Unicode form."""
+    return re.sub(r"[\s_]", "", unicodedata.normalize("NFKC", name)).casefold()

@@ -2,8 +2,6 @@
 
 import dataclasses
 import math
-import re
-import unicodedata
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Self, TypeAlias
@@ -13,6 +11,7 @@ import polars as pl
 from numpy.typing import ArrayLike
 
 from unsup_jax.core.columns import ID_NAME as ID_NAME
+from unsup_jax.core.columns import folded_name
 from unsup_jax.io.numbers import TWO_WAYS, is_missing, read_numbers
 from unsup_jax.io.times import to_seconds
 
@@ -61,7 +60,7 @@ class Table:
             return self.columns[column] if column < self.cells.width else None
         if self.cells.get_column(column, default=None) is not None:
             return column
-        alike = [name for name in self.columns if _folded(name) == _folded(column)]
+        alike = [name for name in self.columns if folded_name(name) == folded_name(column)]
         return alike[0] if len(alike) == 1 else None
 
     def name(self, column: str | int) -> str:
@@ -275,7 +274,3 @@ def _frame_of(columns: Mapping[str, Column]) -> pl.DataFrame:
         return pl.Series(array.astype(array.dtype.newbyteorder("="), copy=False))
 
     return pl.DataFrame({str(name): series(column) for name, column in columns.items()})
-
-
-def _folded(name: str) -> str:
-    return re.sub(r"[\s_]", "", unicodedata.normalize("NFKC", name)).casefold()
